@@ -1,0 +1,111 @@
+//! The calling end of mutual TLS.
+
+use std::{
+    collections::HashMap,
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use hyper_util::rt::TokioIo;
+use loam_proto::node::Peer;
+use parking_lot::Mutex;
+use rustls::pki_types::ServerName;
+use tokio::{net::TcpStream, time::timeout};
+use tokio_rustls::{TlsConnector, client::TlsStream};
+use tonic::transport::{Channel, Endpoint};
+
+use crate::{Credentials, Role};
+
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// Connects to the first of some addresses at which the expected peer answers.
+#[derive(Clone)]
+pub struct Dialer {
+    tls: TlsConnector,
+    expected: String,
+    addresses: Arc<[String]>,
+    next: Arc<AtomicUsize>,
+}
+
+impl Credentials {
+    /// Reaches any holder of `role`, at any of `addresses`.
+    pub fn dial_any(&self, role: Role, addresses: &[String]) -> Dialer {
+        Dialer {
+            tls: self.client.clone().into(),
+            expected: role.dns_name(),
+            addresses: addresses.into(),
+            next: Arc::default(),
+        }
+    }
+
+    /// Reaches `peer` and nobody else, even if another process has taken over its address.
+    pub fn dial(&self, role: Role, peer: &Peer) -> Dialer {
+        let any = self.dial_any(role, std::slice::from_ref(&peer.address));
+        Dialer { expected: format!("{}.{}", peer.name, any.expected), ..any }
+    }
+}
+
+impl Dialer {
+    /// A silent peer is pinged after this long, and given up if the ping takes `PING_TIMEOUT`.
+    pub const PING_INTERVAL: Duration = Duration::from_secs(2);
+    pub const PING_TIMEOUT: Duration = Duration::from_secs(3);
+
+    pub async fn connect(&self) -> io::Result<TokioIo<TlsStream<TcpStream>>> {
+        let mut failure = io::Error::other("no address is configured");
+        for _ in 0..self.addresses.len() {
+            // A reconnection starts with another address than the one that just failed.
+            let address = &self.addresses[self.next.fetch_add(1, Relaxed) % self.addresses.len()];
+            match timeout(CONNECT_TIMEOUT, self.handshake(address)).await.unwrap_or_else(|late| Err(late.into())) {
+                Ok(stream) => return Ok(TokioIo::new(stream)),
+                Err(error) => failure = io::Error::new(error.kind(), format!("cannot connect to {address}: {error}")),
+            }
+        }
+        Err(failure)
+    }
+
+    async fn handshake(&self, address: &str) -> io::Result<TlsStream<TcpStream>> {
+        let expected = ServerName::try_from(self.expected.clone()).map_err(io::Error::other)?;
+        let tcp = TcpStream::connect(address).await?;
+        tcp.set_nodelay(true)?;
+        self.tls.connect(expected, tcp).await
+    }
+
+    /// A gRPC channel that connects when first used, and again whenever its connection is lost.
+    pub fn channel(self) -> Channel {
+        Endpoint::from_static("http://loam.local")
+            .origin(http::Uri::from_static("https://loam.local"))
+            .http2_keep_alive_interval(Self::PING_INTERVAL)
+            .keep_alive_timeout(Self::PING_TIMEOUT)
+            .connect_with_connector_lazy(tower::service_fn(move |_| {
+                let dialer = self.clone();
+                async move { dialer.connect().await }
+            }))
+    }
+}
+
+/// One shared channel to each peer of a role.
+pub struct Channels {
+    credentials: Credentials,
+    role: Role,
+    open: Mutex<HashMap<Peer, Channel>>,
+}
+
+impl Channels {
+    pub fn new(credentials: Credentials, role: Role) -> Self {
+        Self { credentials, role, open: Mutex::default() }
+    }
+
+    pub fn to(&self, peer: &Peer) -> Channel {
+        let mut open = self.open.lock();
+        open.entry(peer.clone()).or_insert_with(|| self.credentials.dial(self.role, peer).channel()).clone()
+    }
+
+    /// Lets go of the peers that are no longer `wanted`.
+    pub fn retain(&self, wanted: impl Fn(&Peer) -> bool) {
+        self.open.lock().retain(|peer, _| wanted(peer));
+    }
+}

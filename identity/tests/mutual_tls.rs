@@ -1,0 +1,56 @@
+//! Both ends of a connection must be who the other expects.
+#![allow(clippy::unwrap_used)]
+
+use std::{convert::Infallible, path::Path};
+
+use http::{Request, Response};
+use hyper_util::rt::TokioExecutor;
+use loam_identity::{Authority, CredentialFiles, Credentials, Dialer, Principal, Role, listen, serve};
+use loam_proto::node::Peer;
+
+fn issue(dir: &Path, ca: &str, role: Role, name: &str) -> CredentialFiles {
+    let principal = Principal { role, name: name.parse().unwrap() };
+    Authority::open(&dir.join(ca)).unwrap().issue(&principal, &[], &dir.join(ca.to_owned() + name)).unwrap()
+}
+
+/// Starts a server that tells each caller who it is.
+async fn mirror(credentials: Credentials) -> String {
+    let listener = listen("127.0.0.1:0".parse().unwrap()).await.unwrap();
+    let address = listener.local_addr().unwrap().to_string();
+    let service = tower::service_fn(|request: Request<_>| {
+        let caller = request.extensions().get::<Principal>().unwrap().to_string();
+        async { Ok::<_, Infallible>(Response::builder().header("caller", caller).body(String::new()).unwrap()) }
+    });
+    tokio::spawn(serve(listener, credentials, service));
+    address
+}
+
+async fn who_am_i(dialer: Dialer) -> Option<String> {
+    let stream = dialer.connect().await.ok()?;
+    let (mut sender, connection) = hyper::client::conn::http2::handshake(TokioExecutor::new(), stream).await.ok()?;
+    tokio::spawn(connection);
+    let response = sender.send_request(Request::get("https://x/").body(String::new()).unwrap()).await.ok()?;
+    Some(response.headers()["caller"].to_str().unwrap().to_owned())
+}
+
+#[tokio::test]
+async fn a_caller_reaches_only_the_peer_that_it_asked_for() {
+    let dir = tempfile::tempdir().unwrap();
+    let address = mirror(issue(dir.path(), "ca", Role::Worker, "w1").load().unwrap()).await;
+    let router = issue(dir.path(), "ca", Role::Router, "r1").load().unwrap();
+    let peer = |name: &str| Peer { name: name.into(), address: address.clone() };
+
+    assert_eq!(who_am_i(router.dial(Role::Worker, &peer("w1"))).await.unwrap(), "spiffe://loam.local/router/r1");
+    assert_eq!(who_am_i(router.dial(Role::Worker, &peer("w2"))).await, None);
+    assert_eq!(who_am_i(router.dial(Role::Server, &peer("w1"))).await, None);
+    assert!(who_am_i(router.dial_any(Role::Worker, &["127.0.0.1:1".into(), address.clone()])).await.is_some());
+}
+
+#[tokio::test]
+async fn a_certificate_from_another_authority_is_refused() {
+    let dir = tempfile::tempdir().unwrap();
+    let server = issue(dir.path(), "ca", Role::Server, "s1");
+    let address = mirror(server.load().unwrap()).await;
+    let stranger = CredentialFiles { ca: server.ca, ..issue(dir.path(), "other", Role::User, "admin") };
+    assert_eq!(who_am_i(stranger.load().unwrap().dial_any(Role::Server, &[address])).await, None);
+}

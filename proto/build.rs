@@ -1,0 +1,26 @@
+//! Compiles the schemas with protox, so that building needs no `protoc`.
+
+use std::{env, error::Error, fs, path::PathBuf};
+
+const PUBLIC: [&str; 2] = ["api/ateapi/v1/ateapi.proto", "loam/v1/loam.proto"];
+const INTERNAL: [&str; 2] = ["loam/node/v1/node.proto", "loam/store/v1/store.proto"];
+
+fn main() -> Result<(), Box<dyn Error>> {
+    println!("cargo::rerun-if-changed=schema");
+    let mut compiler = protox::Compiler::new(["schema"])?;
+    compiler.include_imports(true).include_source_info(true).open_files(PUBLIC)?;
+    fs::write(PathBuf::from(env::var("OUT_DIR")?).join("public.bin"), compiler.encode_file_descriptor_set())?;
+
+    compiler.open_files(INTERNAL)?;
+    tonic_prost_build::configure()
+        .include_file("packages.rs")
+        .build_transport(false)
+        .generate_default_stubs(true)
+        .use_arc_self(true)
+        .btree_map(".")
+        .bytes(".")
+        .skip_debug([".substrate.ateapi.v1.EnvVar", ".substrate.ateapi.v1.MintActorJwtResponse"])
+        .skip_debug([".loam.node.v1.SandboxSpec", ".loam.node.v1.StoredSnapshot"])
+        .compile_fds(compiler.file_descriptor_set())?;
+    Ok(())
+}

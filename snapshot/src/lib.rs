@@ -1,0 +1,10 @@
+//! All access to the bucket: snapshots, compressed and encrypted, and the blobs of imported images.
+
+mod blob;
+mod bucket;
+mod bundle;
+mod seal;
+
+pub use bucket::{Bucket, BucketError};
+pub use bundle::{Bundle, Uploaded};
+pub use seal::BundleKey;

@@ -1,0 +1,74 @@
+//! Who this disk is. Raft's safety rests on a member remembering its votes, so an id lives and dies with its disk.
+
+use std::{
+    collections::BTreeMap,
+    fs::TryLockError,
+    io::{self, Write},
+    path::{Path, PathBuf},
+};
+
+use fs_err::File;
+use serde::{Deserialize, Serialize};
+
+use crate::OpenError;
+
+pub type MemberId = u64;
+
+/// Covers everything in the member's directory that does not state a format of its own.
+const FORMAT: u32 = 1;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Member {
+    format: u32,
+    pub id: MemberId,
+    /// Set once the log and the groups exist.
+    pub cluster: Option<Cluster>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Cluster {
+    pub id: u64,
+    pub founders: BTreeMap<String, MemberId>,
+}
+
+/// Keeps other processes out of `dir` for as long as the file is open.
+pub(crate) fn lock(dir: &Path) -> Result<std::fs::File, OpenError> {
+    fs_err::create_dir_all(dir)?;
+    let lock = File::create(dir.join("lock"))?.into_file();
+    match lock.try_lock() {
+        Ok(()) => Ok(lock),
+        Err(TryLockError::WouldBlock) => Err(OpenError::InUse(dir.to_owned())),
+        Err(TryLockError::Error(error)) => Err(error.into()),
+    }
+}
+
+impl Member {
+    fn path(dir: &Path) -> PathBuf {
+        dir.join("member.json")
+    }
+
+    /// Reads the member in `dir`, minting one first if the disk is new.
+    pub fn open(dir: &Path) -> Result<Self, OpenError> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            format: u32,
+        }
+
+        let path = Self::path(dir);
+        if !path.try_exists()? {
+            Self { format: FORMAT, id: rand::random(), cluster: None }.save(dir)?;
+        }
+        let json = fs_err::read(&path)?;
+        let damaged = |error| OpenError::damaged(&path, error);
+        OpenError::check_format(&path, serde_json::from_slice::<Versioned>(&json).map_err(damaged)?.format, FORMAT)?;
+        serde_json::from_slice(&json).map_err(damaged)
+    }
+
+    pub fn save(&self, dir: &Path) -> io::Result<()> {
+        let mut file = tempfile::NamedTempFile::new_in(dir)?;
+        file.write_all(&serde_json::to_vec_pretty(self)?)?;
+        file.as_file().sync_all()?;
+        file.persist(Self::path(dir))?;
+        File::open(dir)?.sync_all()
+    }
+}

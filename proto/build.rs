@@ -12,6 +12,8 @@ fn main() -> Result<(), Box<dyn Error>> {
     fs::write(PathBuf::from(env::var("OUT_DIR")?).join("public.bin"), compiler.encode_file_descriptor_set())?;
 
     compiler.open_files(INTERNAL)?;
+    let mut config = tonic_prost_build::Config::new();
+    config.enable_type_names();
     tonic_prost_build::configure()
         .include_file("packages.rs")
         .build_transport(false)
@@ -21,6 +23,6 @@ fn main() -> Result<(), Box<dyn Error>> {
         .bytes(".")
         .skip_debug([".substrate.ateapi.v1.EnvVar", ".substrate.ateapi.v1.MintActorJwtResponse"])
         .skip_debug([".loam.node.v1.SandboxSpec", ".loam.node.v1.StoredSnapshot"])
-        .compile_fds(compiler.file_descriptor_set())?;
+        .compile_fds_with_config(compiler.file_descriptor_set(), config)?;
     Ok(())
 }

@@ -53,10 +53,20 @@ pub(crate) struct Process {
 pub(crate) enum ImageError {
     #[error("{0} is not in this cluster; bring it in with `loam image import`")]
     NotImported(ImageRef),
+    #[error("the image cannot be unpacked")]
+    Unusable(#[source] io::Error),
     #[error(transparent)]
     Bucket(#[from] BucketError),
     #[error(transparent)]
     Io(#[from] io::Error),
+}
+
+/// Blames the image for a failure to unpack it, unless the node is plainly at fault.
+fn unusable(error: io::Error) -> ImageError {
+    match error.kind() {
+        io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded | io::ErrorKind::OutOfMemory => error.into(),
+        _ => ImageError::Unusable(error),
+    }
 }
 
 pub(crate) struct Images {
@@ -115,20 +125,20 @@ impl Images {
         let work = tempfile::tempdir_in(&self.scratch)?;
         let (blob, tree) = (work.path().join("blob"), work.path().join("tree"));
         self.bucket.get_blob(reference.digest, &blob).await?;
-        let manifest: oci::Manifest = read_json(&blob)?;
+        let manifest: oci::Manifest = read_json(&blob).map_err(unusable)?;
         self.bucket.get_blob(manifest.config.digest, &blob).await?;
-        let config = read_json::<oci::ImageConfig>(&blob)?.config.unwrap_or_default();
+        let config = read_json::<oci::ImageConfig>(&blob).map_err(unusable)?.config.unwrap_or_default();
 
         fs_err::create_dir(&tree)?;
         for layer in manifest.layers {
             self.bucket.get_blob(layer.digest, &blob).await?;
             let (blob, tree) = (blob.clone(), tree.clone());
             let apply = move || layer::apply(|| layer::open(&blob, &layer.media_type), &tree);
-            spawn_blocking(apply).await.map_err(io::Error::from)??;
+            spawn_blocking(apply).await.map_err(io::Error::from)?.map_err(unusable)?;
         }
         let into = into.to_owned();
         let finish = move || make_root(&tree, config, &into).and_then(|()| work.close());
-        Ok(spawn_blocking(finish).await.map_err(io::Error::from)??)
+        spawn_blocking(finish).await.map_err(io::Error::from)?.map_err(unusable)
     }
 }
 
@@ -145,10 +155,12 @@ fn make_root(tree: &Path, config: oci::RunConfig, into: &Path) -> io::Result<()>
         user,
     };
     fs_err::write(into.join(PROCESS_FILE), serde_json::to_vec(&process)?)?;
+    make_erofs(tree, &into.join(ROOT_FILE))
+}
 
+pub fn make_erofs(tree: &Path, file: &Path) -> io::Result<()> {
     // gVisor reads neither compressed files nor tails that are packed with their inodes.
-    let mkfs =
-        Command::new(MKFS.0).args(["--quiet", "-E", "noinline_data"]).arg(into.join(ROOT_FILE)).arg(tree).output();
+    let mkfs = Command::new(MKFS.0).args(["--quiet", "-E", "noinline_data"]).arg(file).arg(tree).output();
     let mkfs = mkfs.map_err(|error| io::Error::other(format!("cannot run {}: {error}", MKFS.0)))?;
     if mkfs.status.success() {
         return Ok(());

@@ -10,7 +10,11 @@ use loam_proto::{
 };
 use tonic::{Request, Response, Status, transport::Channel};
 
-use crate::{cache::SnapshotCache, image::Images, launch};
+use crate::{
+    cache::SnapshotCache,
+    image::{ImageError, Images},
+    launch,
+};
 
 pub(crate) struct Agent {
     pub images: Images,
@@ -22,6 +26,11 @@ fn failed<E: Error + 'static>(doing: &str) -> impl Fn(E) -> Status {
     move |error| Status::internal(format!("cannot {doing}: {}", chain(&error)))
 }
 
+/// The template is at fault, so no other node would do better.
+fn hopeless(error: impl Error + 'static) -> Status {
+    Status::failed_precondition(chain(&error))
+}
+
 impl Agent {
     fn worker(&self, route: &Route) -> WorkerClient<Channel> {
         WorkerClient::new(self.workers.to(&route.worker.clone().unwrap_or_default()))
@@ -30,8 +39,13 @@ impl Agent {
     async fn start(self: Arc<Self>, order: WakeOrder) -> Result<Response<Verdict>, Status> {
         let route = order.route.unwrap_or_default();
         let container = order.template.and_then(|template| template.containers.into_iter().next()).unwrap_or_default();
-        let reference: ImageRef = container.image.parse().map_err(failed("read the image's reference"))?;
-        let image = async { self.images.get(&reference).await.map_err(failed("get the image")) };
+        let reference: ImageRef = container.image.parse().map_err(hopeless)?;
+        let image = async {
+            self.images.get(&reference).await.map_err(|error| match error {
+                ImageError::NotImported(_) | ImageError::Unusable(_) => hopeless(error),
+                ImageError::Bucket(_) | ImageError::Io(_) => failed("get the image")(error),
+            })
+        };
         let saved = async {
             let Some(snapshot) = &order.snapshot else { return Ok(None) };
             self.snapshots.fetch(snapshot).await.map(Some).map_err(failed("get the snapshot"))
@@ -40,7 +54,7 @@ impl Agent {
 
         let launch = Launch {
             claim: route.claim,
-            spec: Some(launch::spec(&container, &image).map_err(failed("start the actor"))?),
+            spec: Some(launch::spec(&container, &image).map_err(hopeless)?),
             probe: container.wakeup_probe,
             saved: saved.as_ref().map(|copy| copy.path()).unwrap_or_default(),
             memory: order.snapshot.is_some_and(|snapshot| snapshot.memory),

@@ -1,1 +1,14 @@
+//! The `loam` program: its commands, and the wiring of each role.
 
+mod client;
+mod commands;
+mod local;
+pub mod manifest;
+mod output;
+mod prerequisites;
+mod settings;
+mod signals;
+
+pub use client::Client;
+pub use commands::Cli;
+pub use local::{COUNTER_TEMPLATE, Rig, write_counter_root};

@@ -10,17 +10,24 @@ use std::{
     time::Duration,
 };
 
-use hyper_util::rt::TokioIo;
+use hyper::client::conn::http2::{self, SendRequest};
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use loam_proto::node::Peer;
 use parking_lot::Mutex;
 use rustls::pki_types::ServerName;
 use tokio::{net::TcpStream, time::timeout};
 use tokio_rustls::{TlsConnector, client::TlsStream};
-use tonic::transport::{Channel, Endpoint};
+use tonic::{
+    body::Body,
+    transport::{Channel, Endpoint},
+};
 
-use crate::{Credentials, Role};
+use crate::{CONNECTION_WINDOW, Credentials, Role, STREAM_WINDOW};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
+/// A silent peer is pinged after this long, and given up if the ping takes `PING_TIMEOUT`.
+const PING_INTERVAL: Duration = Duration::from_secs(2);
+const PING_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// Connects to the first of some addresses at which the expected peer answers.
 #[derive(Clone)]
@@ -50,11 +57,7 @@ impl Credentials {
 }
 
 impl Dialer {
-    /// A silent peer is pinged after this long, and given up if the ping takes `PING_TIMEOUT`.
-    pub const PING_INTERVAL: Duration = Duration::from_secs(2);
-    pub const PING_TIMEOUT: Duration = Duration::from_secs(3);
-
-    pub async fn connect(&self) -> io::Result<TokioIo<TlsStream<TcpStream>>> {
+    async fn connect(&self) -> io::Result<TokioIo<TlsStream<TcpStream>>> {
         let mut failure = io::Error::other("no address is configured");
         for _ in 0..self.addresses.len() {
             // A reconnection starts with another address than the one that just failed.
@@ -74,12 +77,26 @@ impl Dialer {
         self.tls.connect(expected, tcp).await
     }
 
+    /// One HTTP/2 connection, for requests that are passed on as they are.
+    pub async fn http2(&self) -> io::Result<SendRequest<Body>> {
+        let mut http = http2::Builder::new(TokioExecutor::new());
+        http.timer(TokioTimer::new())
+            .keep_alive_interval(PING_INTERVAL)
+            .keep_alive_timeout(PING_TIMEOUT)
+            .max_send_buf_size(STREAM_WINDOW as usize)
+            .initial_stream_window_size(STREAM_WINDOW)
+            .initial_connection_window_size(CONNECTION_WINDOW);
+        let (sender, connection) = http.handshake(self.connect().await?).await.map_err(io::Error::other)?;
+        tokio::spawn(connection);
+        Ok(sender)
+    }
+
     /// A gRPC channel that connects when first used, and again whenever its connection is lost.
     pub fn channel(self) -> Channel {
         Endpoint::from_static("http://loam.local")
             .origin(http::Uri::from_static("https://loam.local"))
-            .http2_keep_alive_interval(Self::PING_INTERVAL)
-            .keep_alive_timeout(Self::PING_TIMEOUT)
+            .http2_keep_alive_interval(PING_INTERVAL)
+            .keep_alive_timeout(PING_TIMEOUT)
             .connect_with_connector_lazy(tower::service_fn(move |_| {
                 let dialer = self.clone();
                 async move { dialer.connect().await }

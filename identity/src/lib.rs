@@ -11,3 +11,7 @@ pub use connect::{Channels, Dialer};
 pub use credentials::{CredentialFiles, Credentials, CredentialsError};
 pub use principal::{Principal, Role, caller};
 pub use serve::{ListenError, listen, serve};
+
+/// A stream that nobody reads may fill its own window, and must still leave room for the connection's others.
+pub const STREAM_WINDOW: u32 = 512 << 10;
+const CONNECTION_WINDOW: u32 = 256 << 20;

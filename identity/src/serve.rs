@@ -17,15 +17,12 @@ use tokio::{
 use tokio_rustls::TlsAcceptor;
 use tower::{Service, ServiceExt};
 
-use crate::{Credentials, Principal};
+use crate::{CONNECTION_WINDOW, Credentials, Principal, STREAM_WINDOW};
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const PING_INTERVAL: Duration = Duration::from_secs(30);
 /// One connection carries all of a router's or server's calls, so hyper's 200 would make them queue.
 const MAX_STREAMS: u32 = 16_384;
-/// A stream that nobody reads may fill its own window, and must still leave room for the connection's others.
-const STREAM_WINDOW: u32 = 512 << 10;
-const CONNECTION_WINDOW: u32 = 256 << 20;
 
 type BoxError = Box<dyn Error + Send + Sync>;
 

@@ -4,7 +4,6 @@
 use std::{convert::Infallible, path::Path};
 
 use http::{Request, Response};
-use hyper_util::rt::TokioExecutor;
 use loam_identity::{Authority, CredentialFiles, Credentials, Dialer, Principal, Role, listen, serve};
 use loam_proto::node::Peer;
 
@@ -26,10 +25,8 @@ async fn mirror(credentials: Credentials) -> String {
 }
 
 async fn who_am_i(dialer: Dialer) -> Option<String> {
-    let stream = dialer.connect().await.ok()?;
-    let (mut sender, connection) = hyper::client::conn::http2::handshake(TokioExecutor::new(), stream).await.ok()?;
-    tokio::spawn(connection);
-    let response = sender.send_request(Request::get("https://x/").body(String::new()).unwrap()).await.ok()?;
+    let request = Request::get("https://x/").body(Default::default()).unwrap();
+    let response = dialer.http2().await.ok()?.send_request(request).await.ok()?;
     Some(response.headers()["caller"].to_str().unwrap().to_owned())
 }
 

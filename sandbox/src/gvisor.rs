@@ -55,6 +55,10 @@ impl Runsc {
         Ok(Self { program: std::path::absolute(program)?, version: version.to_owned() })
     }
 
+    pub fn program(&self) -> &Path {
+        &self.program
+    }
+
     pub fn control(&self) -> Arc<dyn Control> {
         if self.version == backport::VERSION { Arc::new(Backport) } else { Arc::new(Public) }
     }
@@ -63,7 +67,8 @@ impl Runsc {
 /// What differs between versions of runsc. Each method is about the container `id` in `cell`.
 #[tonic::async_trait]
 pub trait Control: Send + Sync {
-    fn network_flag(&self) -> &'static str;
+    /// For every runsc command.
+    fn flags(&self) -> &'static [&'static str];
     /// Gives a created sandbox its end of the link.
     async fn attach(&self, cell: &Cell, id: &str, end: &FarEnd) -> io::Result<()>;
     async fn boot(&self, cell: &Cell, id: &str) -> io::Result<()>;

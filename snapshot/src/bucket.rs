@@ -33,15 +33,25 @@ impl BucketError {
     }
 }
 
+fn parse(location: &str) -> Result<Url, BucketError> {
+    let url = if location.contains("://") {
+        Url::parse(location).ok()
+    } else {
+        Url::from_file_path(std::path::absolute(location)?).ok()
+    };
+    url.ok_or_else(|| BucketError::Location(location.to_owned()))
+}
+
 impl Bucket {
+    /// The one way to write `location` as a URL.
+    pub fn url_for(location: &str) -> Result<String, BucketError> {
+        Ok(parse(location)?.as_str().trim_end_matches('/').to_owned())
+    }
+
     /// Opens a directory or URL. A cloud's credentials and endpoint come from its usual environment variables.
     pub fn open(location: &str) -> Result<Self, BucketError> {
         let bad = || BucketError::Location(location.to_owned());
-        let url = if location.contains("://") {
-            Url::parse(location).map_err(|_| bad())?
-        } else {
-            Url::from_file_path(std::path::absolute(location)?).map_err(|()| bad())?
-        };
+        let url = parse(location)?;
         let store: Arc<dyn ObjectStore> = match url.scheme() {
             "file" => {
                 let dir = url.to_file_path().map_err(|()| bad())?;
@@ -62,7 +72,7 @@ impl Bucket {
             }
             _ => return Err(bad()),
         };
-        Ok(Self { store, url: url.as_str().trim_end_matches('/').to_owned() })
+        Ok(Self { store, url: Self::url_for(location)? })
     }
 
     pub fn url(&self) -> &str {

@@ -39,8 +39,8 @@ pub struct Backport;
 
 #[tonic::async_trait]
 impl Control for Backport {
-    fn network_flag(&self) -> &'static str {
-        "--network=none"
+    fn flags(&self) -> &'static [&'static str] {
+        &["--network=none"]
     }
 
     /// runsc checks nothing here. The link is the actor's own because a [`FarEnd`] can only be a new namespace.

@@ -78,7 +78,7 @@ impl Cell {
         let dropped = CancellationToken::new();
         let cell = Self {
             runsc: runsc.program.clone(),
-            flags: [flags, &[runsc.control().network_flag()]].concat(),
+            flags: [flags, runsc.control().flags()].concat(),
             dir_handle: File::open(&dir)?,
             dir,
             warden: pid,

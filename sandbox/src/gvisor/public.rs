@@ -18,8 +18,9 @@ fn image_path(dir: &Path) -> String {
 
 #[tonic::async_trait]
 impl Control for Public {
-    fn network_flag(&self) -> &'static str {
-        "--network=sandbox"
+    fn flags(&self) -> &'static [&'static str] {
+        // By default a restore insists on the saved spec, and that names the paths of another worker.
+        &["--network=sandbox", "--restore-spec-validation=ignore"]
     }
 
     /// runsc takes over the devices and addresses that it finds when the sandbox starts.
@@ -34,8 +35,7 @@ impl Control for Public {
     }
 
     async fn restore(&self, cell: &Cell, id: &str, dir: &Path) -> io::Result<()> {
-        // By default runsc insists on the saved spec, and that names the paths of another worker.
-        cell.run(&["--restore-spec-validation=ignore", "restore", "--detach", &image_path(dir), id]).await
+        cell.run(&["restore", "--detach", &image_path(dir), id]).await
     }
 
     async fn pause(&self, cell: &Cell, id: &str) -> io::Result<()> {

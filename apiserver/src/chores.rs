@@ -1,0 +1,153 @@
+//! Does the stored chores of the ranges that this server leads, and tries each again until it is done.
+
+use std::{
+    collections::BTreeMap,
+    convert::Infallible,
+    pin::pin,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use futures::{StreamExt, TryStreamExt, stream};
+use loam_proto::{
+    Name, Ref, chain,
+    node::{Empty, StoredSnapshot, agent_client::AgentClient},
+};
+use loam_statestore::{Key, Leader, Span, StoreError, Txn};
+use tokio::{
+    sync::Semaphore,
+    task::JoinHandle,
+    time::{sleep, timeout},
+};
+use uuid::Uuid;
+
+use crate::{
+    Server,
+    error::{Error, Result},
+    model::{Chore, Snapshot, keys},
+    records::Stored,
+};
+
+/// Finds the chores that other servers stored, and those that are due again.
+const LOOK_EVERY: Duration = Duration::from_secs(1);
+/// Lets a burst of writes share one look.
+const GATHER: Duration = Duration::from_millis(10);
+const MAX_BACKOFF: Duration = Duration::from_secs(5);
+const MAX_CLEANING: usize = 16;
+const FORGET_TIMEOUT: Duration = Duration::from_secs(2);
+
+/// The latest attempt at a chore. It ends only when the next may begin.
+struct Attempt {
+    task: JoinHandle<()>,
+    first: Instant,
+}
+
+impl Server {
+    /// Spares a new chore in `atespace` the wait for its leader's next look.
+    pub(crate) fn announce_chores(&self, atespace: &Name) {
+        match self.records.leader(&atespace.into()) {
+            Leader::Elsewhere(leader) => {
+                let mut leader = crate::leader::Client::new(self.servers.to(&leader));
+                tokio::spawn(async move { leader.ring(Empty {}).await });
+            }
+            Leader::Here | Leader::Unknown => self.chore_bell.notify_one(),
+        }
+    }
+
+    pub(crate) async fn do_chores(self: &Arc<Self>) -> Infallible {
+        let mut attempts = BTreeMap::new();
+        let cleaning = Arc::new(Semaphore::new(MAX_CLEANING));
+        loop {
+            if let Err(error) = self.start_chores(&mut attempts, &cleaning).await {
+                tracing::warn!(error = chain(&error), "cannot look for chores");
+            }
+            let _ = timeout(LOOK_EVERY, self.chore_bell.notified()).await;
+            sleep(GATHER).await;
+        }
+    }
+
+    async fn start_chores(
+        self: &Arc<Self>,
+        attempts: &mut BTreeMap<Key, Attempt>,
+        cleaning: &Arc<Semaphore>,
+    ) -> Result<()> {
+        let ended: BTreeMap<_, _> = attempts.extract_if(.., |_, attempt| attempt.task.is_finished()).collect();
+        let ranges = stream::iter(self.records.led());
+        let mut chores = pin!(ranges.flat_map(|bounds| self.records.all::<Chore>(Span::within(keys::CHORES, &bounds))));
+        while let Some(chore) = chores.try_next().await? {
+            if attempts.contains_key(&chore.key) {
+                continue;
+            }
+            let first = ended.get(&chore.key).map_or_else(Instant::now, |earlier| earlier.first);
+            let (server, cleaning, key) = (self.clone(), cleaning.clone(), chore.key.clone());
+            let task = tokio::spawn(async move {
+                if let Err(error) = server.do_chore(&chore, &cleaning).await {
+                    if !matches!(error, Error::NoPlace(_)) {
+                        tracing::warn!(chore = chore.key.name, error = chain(&error), "a chore will be tried again");
+                    }
+                    sleep((first.elapsed() / 4).min(MAX_BACKOFF)).await;
+                }
+            });
+            attempts.insert(key, Attempt { task, first });
+        }
+        Ok(())
+    }
+
+    async fn do_chore(self: &Arc<Self>, chore: &Stored<Chore>, cleaning: &Semaphore) -> Result<()> {
+        let atespace =
+            chore.key.partition.atespace().ok_or_else(|| Error::Unreadable("a chore has no atespace".into()))?;
+        match &chore.value {
+            // Limited by the workers' room instead, as it can wait long for a probe.
+            Chore::BuildGolden { template, uid } => {
+                self.build_golden(&Ref { atespace: atespace.clone(), name: template.clone() }, *uid).await?;
+            }
+            Chore::Release { snapshot, holder } => {
+                let _turn = cleaning.acquire().await;
+                self.release(snapshot, *holder).await?;
+            }
+            Chore::DropBlueprint(uid) => {
+                let _turn = cleaning.acquire().await;
+                self.drop_blueprint(&atespace, *uid).await?;
+            }
+        }
+        // If it has been stored again since, it is to be done again.
+        unless_conflict(
+            self.records.commit(Txn::new(&atespace).if_unchanged(&chore.key, chore.revision).delete(&chore.key)).await,
+        )
+    }
+
+    async fn release(&self, snapshot: &Snapshot, holder: Uuid) -> Result<()> {
+        if let Some(lender) = &snapshot.lender {
+            self.records.commit(Txn::new(lender).delete(&keys::hold(lender, snapshot.id, Some(holder)))).await?;
+            // A hold can be taken only while the owner's is there, so once there are none there never will be.
+            let holds = self.records.scan(Span::prefixed(&keys::hold(lender, snapshot.id, None)), 1).await?;
+            if !holds.rows.is_empty() {
+                return Ok(());
+            }
+        }
+        self.bucket.delete(&snapshot.bundle.prefix).await?;
+
+        // A node that misses this drops its copy when it needs the room, or restarts.
+        let workers = self.roster.workers();
+        let agents = workers.values().filter_map(|worker| worker.info.agent.as_ref());
+        let holders = agents.filter(|agent| snapshot.lender.is_some() || agent.name == snapshot.origin.node);
+        let forget = |agent| async move {
+            let stored = StoredSnapshot { id: snapshot.id.into(), ..Default::default() };
+            timeout(FORGET_TIMEOUT, AgentClient::new(self.agents.to(agent)).forget(stored)).await
+        };
+        futures::future::join_all(itertools::Itertools::unique(holders).map(forget)).await;
+        Ok(())
+    }
+
+    async fn drop_blueprint(&self, atespace: &Name, uid: Uuid) -> Result<()> {
+        let unused = Txn::new(atespace).if_none_with_prefix(&keys::blueprint_use(atespace, uid, ""));
+        unless_conflict(self.records.commit(unused.delete(&keys::blueprint(atespace, uid))).await)
+    }
+}
+
+fn unless_conflict(written: Result<u64, StoreError>) -> Result<()> {
+    match written {
+        Ok(_) | Err(StoreError::Conflict(_)) => Ok(()),
+        Err(error) => Err(error.into()),
+    }
+}

@@ -1,0 +1,95 @@
+//! A template's golden snapshot: an actor, named after the template's uid, is started once and suspended, and then gives
+//! its snapshot to the template. Every step can be repeated.
+
+use std::{
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use loam_proto::Ref;
+use loam_statestore::Txn;
+use tonic::{Code, Status};
+use uuid::Uuid;
+
+use crate::{
+    Server,
+    error::{Error, Result},
+    lifecycle::{Intent, rewrite},
+    model::{Actor, Expected, Golden, Labels, Phase, Snapshot, Template, keys},
+    records::{Stored, encode},
+};
+
+/// Without a probe there is no telling when the actor is ready.
+const WARM_UP: Duration = Duration::from_secs(20);
+
+fn golden_actor(template: &Ref, uid: Uuid) -> Ref {
+    Ref { atespace: template.atespace.clone(), name: uid.into() }
+}
+
+impl Server {
+    pub(crate) async fn build_golden(self: &Arc<Self>, name: &Ref, uid: Uuid) -> Result<()> {
+        let template = self.records.find::<Template>(keys::template(name)).await?;
+        let building =
+            |template: &Stored<Template>| template.meta.uid == uid && matches!(template.golden, Golden::Building);
+        if let Some(template) = template.filter(building) {
+            let actor = golden_actor(name, uid);
+            if self.records.get(&keys::actor(&actor)).await?.is_none() {
+                self.create_from(&template, actor.clone(), Labels::new()).await?;
+            }
+            match self.warm_up(&template, &actor).await {
+                Ok(()) => return self.adopt_snapshot(&template, self.actor(&actor).await?).await,
+                Err(error) if error.code() == Code::FailedPrecondition => {
+                    self.fail_golden(&template, &actor, error).await?
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        self.remove_golden_actor(name, uid).await
+    }
+
+    async fn warm_up(self: &Arc<Self>, template: &Template, actor: &Ref) -> Result<()> {
+        self.perform(actor, Intent::Resume).await?;
+        if template.blueprint.spec.containers.iter().any(|container| container.wakeup_probe.is_none()) {
+            tokio::time::sleep(WARM_UP).await;
+        }
+        self.perform(actor, Intent::Suspend).await.map(drop)
+    }
+
+    async fn adopt_snapshot(&self, template: &Stored<Template>, mut actor: Stored<Actor>) -> Result<()> {
+        // Taken out of the record, so that removing the actor does not release it.
+        let (Phase::Suspended, Some(taken)) = (&actor.value.state.phase, actor.value.state.snapshot.take()) else {
+            return Err(Status::aborted("the golden actor was woken or replaced").into());
+        };
+        let atespace = &template.name.atespace;
+        let snapshot = Box::new(Snapshot { generation: 1, lender: Some(atespace.clone()), ..taken });
+        let hold = keys::hold(atespace, snapshot.id, Some(template.meta.uid));
+        let txn = with_golden(template, Golden::Ready { snapshot, taken: actor.meta.updated }).put(&hold, "");
+        self.records.commit(rewrite(txn, &actor, None)).await?;
+        Ok(())
+    }
+
+    /// Records `error` as final, unless it was the worker that failed.
+    async fn fail_golden(self: &Arc<Self>, template: &Stored<Template>, actor: &Ref, error: Error) -> Result<()> {
+        let message = match &self.actor(actor).await?.state.phase {
+            Phase::Crashed(crash) if crash.own_fault => format!("GoldenActorCrashed: {}", crash.cause),
+            Phase::Crashed(_) => return self.perform(actor, Intent::Revert).await.and(Err(error)),
+            _ => format!("GoldenActorInvalid: {}", Status::from(error).message()),
+        };
+        self.records.commit(with_golden(template, Golden::Failed(message))).await?;
+        Ok(())
+    }
+
+    pub(crate) async fn remove_golden_actor(self: &Arc<Self>, template: &Ref, uid: Uuid) -> Result<()> {
+        match self.delete(&golden_actor(template, uid), Expected::default()).await {
+            Err(error) if error.code() != Code::NotFound => Err(error),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn with_golden(template: &Stored<Template>, golden: Golden) -> Txn {
+    let changed = Template { golden, meta: template.meta.bumped(SystemTime::now()), ..template.value.clone() };
+    Txn::new(&template.name.atespace)
+        .if_unchanged(&template.key, template.revision)
+        .put(&template.key, encode(&changed))
+}

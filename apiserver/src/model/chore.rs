@@ -1,0 +1,34 @@
+use loam_proto::Name;
+use loam_statestore::{Key, Txn};
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::{Snapshot, keys};
+use crate::records::encode;
+
+/// Work that a write leaves behind. It is stored by that same write, so no crash can lose it, and can be done twice.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) enum Chore {
+    BuildGolden {
+        template: Name,
+        uid: Uuid,
+    },
+    /// `holder` no longer names the snapshot. Its objects go unless another still does.
+    Release {
+        snapshot: Box<Snapshot>,
+        holder: Uuid,
+    },
+    /// An actor that used this blueprint is gone.
+    DropBlueprint(Uuid),
+}
+
+impl Chore {
+    pub fn add_to(&self, txn: Txn, atespace: &Name) -> Txn {
+        let name = match self {
+            Self::BuildGolden { uid, .. } => format!("golden/{uid}"),
+            Self::Release { snapshot, holder } => format!("release/{}/{holder}", snapshot.id),
+            Self::DropBlueprint(uid) => format!("blueprint/{uid}"),
+        };
+        txn.put(&Key::new(keys::CHORES, atespace, name), encode(self))
+    }
+}

@@ -1,0 +1,180 @@
+//! A user's connections to a cluster.
+
+use std::{io, path::Path, sync::Arc, time::Duration};
+
+use anyhow::{Context, Result, anyhow, bail};
+use futures::{StreamExt, TryStreamExt};
+use http::{Request, Response};
+use hyper::{body::Incoming, client::conn::http2::SendRequest};
+use loam_agent::image::{self, Blob};
+use loam_identity::{Dialer, Role};
+use loam_proto::{
+    IMPORTED_HOST, ImageRef, MAX_MESSAGE_BYTES, Ref, chain,
+    loam::{ClusterStatus, GetClusterStatusRequest, ImportBlobRequest, loam_client::LoamClient},
+    v1::{self, control_client::ControlClient},
+};
+use tokio::sync::Mutex;
+use tokio_util::io::ReaderStream;
+use tonic::{Status, body::Body, transport::Channel};
+
+use crate::settings::Settings;
+
+const BLOB_CHUNK_BYTES: usize = 512 << 10;
+
+#[derive(Clone)]
+pub struct Client {
+    pub channel: Channel,
+    router: Dialer,
+    router_connection: Arc<Mutex<Option<SendRequest<Body>>>>,
+}
+
+/// Says what a call was for when it fails, in the words of Substrate's command line.
+pub(crate) trait Call<T> {
+    fn to(self, purpose: &str) -> Result<T>;
+}
+
+impl<T> Call<T> for Result<tonic::Response<T>, Status> {
+    fn to(self, purpose: &str) -> Result<T> {
+        self.map(tonic::Response::into_inner).map_err(|status| {
+            let unreached = std::error::Error::source(&status).is_some();
+            let hint = if unreached { "; is the cluster running? `loam doctor` can tell" } else { "" };
+            anyhow!("failed to {purpose}: rpc error: code = {:?} desc = {}{hint}", status.code(), chain(&status))
+        })
+    }
+}
+
+/// Every item of a list, from a function that gets one page and the next one's token.
+pub(crate) async fn all_pages<T>(
+    page: impl AsyncFn(Option<v1::ListOptions>) -> Result<(Vec<T>, String)>,
+) -> Result<Vec<T>> {
+    let (mut items, mut page_token) = page(None).await?;
+    while !page_token.is_empty() {
+        let (more, next) = page(Some(v1::ListOptions { page_size: 0, page_token })).await?;
+        items.extend(more);
+        page_token = next;
+    }
+    Ok(items)
+}
+
+impl Client {
+    /// Nothing connects until it is used.
+    pub fn load(settings: &Path) -> Result<Self> {
+        let (settings, credentials) = Settings::load(settings)?;
+        Ok(Self {
+            channel: credentials.dial_any(Role::Server, &settings.api).channel(),
+            router: credentials.dial_any(Role::Router, &[settings.router]),
+            router_connection: Arc::default(),
+        })
+    }
+
+    pub fn control(&self) -> ControlClient<Channel> {
+        ControlClient::new(self.channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+
+    pub async fn status(&self) -> Result<ClusterStatus> {
+        LoamClient::new(self.channel.clone())
+            .get_cluster_status(GetClusterStatusRequest {})
+            .await
+            .to("get cluster status")
+    }
+
+    pub async fn workers(&self) -> Result<Vec<v1::Worker>> {
+        all_pages(async |options| {
+            let page = self.control().list_workers(v1::ListWorkersRequest { options }).await.to("list workers")?;
+            Ok((page.workers, page.next_page_token))
+        })
+        .await
+    }
+
+    pub async fn create_atespace(&self, name: &str) -> Result<v1::Atespace> {
+        let metadata = Some(v1::ResourceMetadata { name: name.into(), ..Default::default() });
+        let request = v1::CreateAtespaceRequest { atespace: Some(v1::Atespace { metadata }) };
+        self.control().create_atespace(request).await.to("create atespace")
+    }
+
+    pub async fn create_template(&self, template: v1::ActorTemplate) -> Result<v1::ActorTemplate> {
+        let request = v1::CreateActorTemplateRequest { actor_template: Some(template) };
+        self.control().create_actor_template(request).await.to("create actor template")
+    }
+
+    pub async fn template(&self, name: &Ref) -> Result<v1::ActorTemplate> {
+        let request = v1::GetActorTemplateRequest { actor_template: Some(name.into()) };
+        self.control().get_actor_template(request).await.to("get actor template")
+    }
+
+    /// Returns the template once its golden snapshot is made, or at once if it is to have none.
+    pub async fn wait_for_golden(&self, mut template: v1::ActorTemplate) -> Result<v1::ActorTemplate> {
+        let metadata = template.metadata.clone().unwrap_or_default();
+        let name = Ref { atespace: metadata.atespace.parse()?, name: metadata.name.parse()? };
+        while has_golden(&template) {
+            match template.status.clone().and_then(|status| status.golden_snapshot_status) {
+                Some(golden) if golden.golden_tag.is_some() => break,
+                Some(golden) => bail!("template {name} has no golden snapshot: {}", golden.error_message),
+                None => tokio::time::sleep(Duration::from_millis(20)).await,
+            }
+            template = self.template(&name).await?;
+        }
+        Ok(template)
+    }
+
+    pub async fn create_actor(&self, name: &Ref, template: &Ref, selector: Option<v1::Selector>) -> Result<v1::Actor> {
+        let v1::ObjectRef { atespace, name } = name.into();
+        let actor = v1::Actor {
+            metadata: Some(v1::ResourceMetadata { atespace, name, ..Default::default() }),
+            actor_template: Some(template.into()),
+            worker_selector: selector,
+            ..Default::default()
+        };
+        self.control().create_actor(v1::CreateActorRequest { actor: Some(actor) }).await.to("create actor")
+    }
+
+    pub async fn actor(&self, name: &Ref) -> Result<v1::Actor> {
+        self.control().get_actor(v1::GetActorRequest { actor: Some(name.into()) }).await.to("get actor")
+    }
+
+    pub async fn suspend(&self, name: &Ref) -> Result<v1::Actor> {
+        let request = v1::SuspendActorRequest { actor: Some(name.into()), options: None };
+        Ok(self.control().suspend_actor(request).await.to("suspend actor")?.actor.unwrap_or_default())
+    }
+
+    pub async fn import_image(&self, name: &str, source: &Path) -> Result<ImageRef> {
+        let path = source.to_owned();
+        let packed = tokio::task::spawn_blocking(move || image::pack(&path)).await?;
+        let packed = packed.with_context(|| format!("cannot import {}", source.display()))?;
+        for blob in packed.parts.iter().chain([&packed.manifest]) {
+            self.import_blob(blob).await?;
+        }
+        Ok(ImageRef { repository: format!("{IMPORTED_HOST}/{name}"), digest: packed.manifest.digest })
+    }
+
+    async fn import_blob(&self, blob: &Blob) -> Result<()> {
+        let first = ImportBlobRequest { digest: blob.digest.to_string(), ..Default::default() };
+        let chunks = ReaderStream::with_capacity(fs_err::tokio::File::open(&blob.file).await?, BLOB_CHUNK_BYTES);
+        // A read that fails ends the stream, and the server then finds that the digest does not match.
+        let rest =
+            chunks.map_ok(|data| ImportBlobRequest { data, ..Default::default() }).filter_map(async |read| read.ok());
+        let messages = futures::stream::iter([first]).chain(rest);
+        LoamClient::new(self.channel.clone()).import_blob(messages).await.to("import image").map(drop)
+    }
+
+    /// The connection to the router, made anew if it has closed.
+    pub async fn router(&self) -> io::Result<SendRequest<Body>> {
+        let mut kept = self.router_connection.lock().await;
+        match &*kept {
+            Some(connection) if !connection.is_closed() => Ok(connection.clone()),
+            _ => Ok(kept.insert(self.router.http2().await?).clone()),
+        }
+    }
+
+    /// Sends `request` to the router as this user.
+    pub async fn send(&self, request: Request<Body>) -> io::Result<Response<Incoming>> {
+        let (mut head, body) = request.into_parts();
+        loam_router::readdress(&mut head);
+        self.router().await?.send_request(Request::from_parts(head, body)).await.map_err(io::Error::other)
+    }
+}
+
+pub(crate) fn has_golden(template: &v1::ActorTemplate) -> bool {
+    let config = template.snapshot_config.as_ref().and_then(|config| config.golden_snapshot_config);
+    config.unwrap_or_default().mode() != v1::GoldenSnapshotMode::Disabled
+}

@@ -1,0 +1,150 @@
+use std::{
+    path::PathBuf,
+    time::{Duration, SystemTime},
+};
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::{Args, value_parser};
+use loam_proto::v1::WorkerState;
+use loam_snapshot::Bucket;
+
+use super::{RunscOption, label};
+use crate::{
+    Client,
+    local::{self, Layout, Shape, Supervisor, WorkerLabel},
+    prerequisites, settings,
+    signals::StopSignals,
+};
+
+const START_TIMEOUT: Duration = Duration::from_secs(120);
+
+/// Run a cluster on this machine, until Ctrl-C
+///
+/// Starts servers, workers with their agents, and a router as child processes on loopback, and restarts any that dies.
+/// When told to stop, it first suspends the running actors. Started again on the same directory, it has everything it
+/// had, and the options that are not given keep their last values.
+#[derive(Args)]
+pub(super) struct Up {
+    /// Where the cluster keeps everything [default: ~/.local/share/loam]
+    #[arg(long)]
+    dir: Option<PathBuf>,
+    /// How many servers; more than half must be up [default: 3]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=i64::from(Shape::MAX_SERVERS)))]
+    servers: Option<u16>,
+    /// How many workers, each with its own agent and cache [default: 2]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(0..=64))]
+    workers: Option<u16>,
+    /// A label for every worker, or with N: for worker-N alone
+    #[arg(long, value_name = "[N:]KEY=VALUE", value_parser = worker_label, value_delimiter = ',')]
+    worker_label: Vec<WorkerLabel>,
+    /// The most actors that each worker runs at once [default: 1000]
+    #[arg(long, value_name = "N", value_parser = value_parser!(i32).range(1..))]
+    worker_actors: Option<i32>,
+    /// Where snapshots go: a directory, or an s3://, gs:// or az:// URL [default: DIR/snapshots]
+    #[arg(long, value_name = "URL")]
+    snapshots: Option<String>,
+    /// The router's port; the other roles take the ports after it [default: free ones]
+    #[arg(long, value_parser = value_parser!(u16).range(1..=65_000))]
+    port: Option<u16>,
+    #[command(flatten)]
+    runsc: RunscOption,
+}
+
+fn worker_label(text: &str) -> Result<WorkerLabel, &'static str> {
+    let (worker, pair) = match text.split_once(':') {
+        Some((number, pair)) => (Some(number.parse().map_err(|_| "expected a worker's number before ':'")?), pair),
+        None => (None, text),
+    };
+    label(pair).map(|(key, value)| WorkerLabel { worker, key, value })
+}
+
+impl Up {
+    pub async fn run(self) -> Result<()> {
+        let mut signals = StopSignals::listen()?;
+        let layout = Layout(std::path::absolute(self.dir.clone().map_or_else(settings::default_dir, Ok)?)?);
+        let in_use = || format!("another `loam up` is using {}; stop it, or choose another --dir", layout.0.display());
+
+        // All that can be refused is refused before anything is written.
+        let lock = layout.run().exists().then(|| local::lock(&layout.run())?.with_context(in_use)).transpose()?;
+        let shape = self.shape(&layout)?;
+        if shape.workers > 0 {
+            prerequisites::runsc(self.runsc.runsc.as_deref()).await?;
+            prerequisites::helpers().and_then(|()| prerequisites::root())?;
+        }
+        if let Some(location) = &shape.snapshots {
+            Bucket::open(location)?.check().await.with_context(|| format!("cannot write to {location}"))?;
+        }
+        let _lock = lock.map_or_else(|| local::lock(&layout.run())?.with_context(in_use), Ok)?;
+        shape.save(&layout)?;
+
+        let began = SystemTime::now();
+        let mut supervisor = Supervisor::start(&layout, local::prepare(&layout, &shape, self.runsc.runsc.as_deref())?);
+        let client = Client::load(&layout.settings())?;
+        let started = tokio::select! {
+            () = ready(&client, &shape, began) => Ok(true),
+            () = signals.next() => Ok(false),
+            failure = supervisor.first_exit() => Err(failure),
+            () = tokio::time::sleep(START_TIMEOUT) => Err(anyhow::anyhow!("the cluster did not come up; see {}/*/log", layout.0.display())),
+        };
+        if let Ok(true) = started {
+            local::say(&format!("export LOAM_CONFIG={}\nloam is ready", layout.settings().display()));
+            signals.next().await;
+            local::say("suspending the running actors; a second Ctrl-C gives them up");
+        }
+        let stopped = supervisor.stop(signals.next()).await;
+        started.and(stopped)
+    }
+
+    /// The cluster's last shape, changed as the options ask.
+    fn shape(&self, layout: &Layout) -> Result<Shape> {
+        let snapshots = self.snapshots.as_deref().map(Bucket::url_for).transpose()?;
+        let snapshots = snapshots
+            .map(|url| Some(url).filter(|url| Bucket::url_for(&layout.snapshots()).ok().as_ref() != Some(url)));
+        let mut shape = match Shape::load(layout)? {
+            Some(last) => last,
+            None => Shape::new(self.servers.unwrap_or(3), snapshots.clone().flatten()),
+        };
+        let dir = layout.0.display();
+        ensure!(
+            self.servers.is_none_or(|n| n == shape.servers),
+            "the cluster in {dir} has {} servers; leave out --servers",
+            shape.servers
+        );
+        if snapshots.is_some_and(|asked| asked != shape.snapshots) {
+            let kept = shape.snapshots.unwrap_or_else(|| layout.snapshots());
+            bail!("the cluster in {dir} keeps its snapshots in {kept}; leave out --snapshots");
+        }
+
+        shape.workers = self.workers.unwrap_or(shape.workers);
+        shape.worker_actors = self.worker_actors.unwrap_or(shape.worker_actors);
+        if let Some(missing) = self.worker_label.iter().filter_map(|label| label.worker).find(|&n| n >= shape.workers) {
+            bail!("--worker-label names worker-{missing}, but there are {} workers, counted from 0", shape.workers);
+        }
+        if !self.worker_label.is_empty() {
+            shape.labels = self.worker_label.clone();
+        }
+        shape.choose_ports(self.port)?;
+        Ok(shape)
+    }
+}
+
+async fn ready(client: &Client, shape: &Shape, began: SystemTime) {
+    let check = async || {
+        let status = client.status().await?;
+        ensure!(status.members.iter().all(|member| member.healthy));
+        ensure!(status.ranges.iter().all(|range| !range.leader.is_empty()));
+        // Workers that were killed along with an earlier run are still listed.
+        let serving = client.workers().await?.into_iter().filter(|worker| {
+            let registered =
+                worker.metadata.as_ref().and_then(|metadata| SystemTime::try_from(metadata.create_time?).ok());
+            registered.is_some_and(|at| at + Duration::from_millis(1) >= began)
+                && worker.status.as_ref().is_some_and(|status| status.state() == WorkerState::Active)
+        });
+        ensure!(serving.count() == usize::from(shape.workers));
+        ensure!(shape.all_ports_answer().await);
+        Ok(())
+    };
+    while check().await.is_err() {
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}

@@ -1,0 +1,60 @@
+//! One request's way to its actor.
+
+use std::{sync::Arc, time::Duration};
+
+use http::{HeaderValue, Method, Request, Response, Uri, Version, header, request::Parts};
+use hyper::body::Incoming;
+use loam_identity::{Principal, Role};
+use loam_proto::{CLAIM_HEADER, REFUSED_HEADER, Ref, chain};
+use tonic::body::Body;
+
+use crate::{TARGET_HEADER, failure::Failure, replay::Recording, routes::Routes};
+
+/// The pauses before each further attempt. The first refusal is the usual sign that the actor has gone to sleep.
+const BACKOFF_MILLIS: [u64; 8] = [0, 0, 20, 100, 400, 1000, 1500, 2000];
+
+pub(crate) async fn forward(routes: &Arc<Routes>, request: Request<Incoming>) -> Result<Response<Body>, Failure> {
+    let (mut head, body) = request.into_parts();
+    let actor = target(&head)?;
+    readdress(&mut head);
+    head.extensions.clear();
+    let body = Recording::new(body);
+
+    for pause in BACKOFF_MILLIS {
+        if pause > 0 {
+            tokio::time::sleep(Duration::from_millis(pause)).await;
+        }
+        let route = routes.to(&actor).await?;
+        let Some(body) = body.play() else { break };
+        let mut request = Request::from_parts(head.clone(), body);
+        request.headers_mut().insert(CLAIM_HEADER, route.claim_header.clone());
+        match route.worker.clone().try_send_request(request).await {
+            Ok(response) if !response.headers().contains_key(REFUSED_HEADER) => return Ok(response.map(Body::new)),
+            Err(error) if error.message().is_none() => return Err(Failure::Broken(actor, chain(error.error()))),
+            Ok(_) | Err(_) => routes.forget(route.claim),
+        }
+    }
+    Err(Failure::Unavailable(actor, "its worker is taking no requests".into()))
+}
+
+fn target(head: &Parts) -> Result<Ref, Failure> {
+    if head.extensions.get::<Principal>().is_none_or(|caller| caller.role != Role::User) {
+        return Err(Failure::Forbidden);
+    }
+    if head.method == Method::CONNECT {
+        return Err(Failure::Connect);
+    }
+    let mut named = head.headers.get_all(TARGET_HEADER).into_iter();
+    let only = named.next().filter(|_| named.next().is_none());
+    only.and_then(|value| value.to_str().ok()?.parse().ok()).ok_or(Failure::NoTarget)
+}
+
+/// Readies a request for the next hop, over HTTP/2. The host that the caller named is the actor's to see, as `Host`.
+pub fn readdress(head: &mut Parts) {
+    if let Some(host) = head.uri.authority().and_then(|authority| HeaderValue::from_str(authority.as_str()).ok()) {
+        head.headers.entry(header::HOST).or_insert(host);
+    }
+    let mut uri = Uri::from_static("https://loam.local/").into_parts();
+    uri.path_and_query = head.uri.path_and_query().cloned().or(uri.path_and_query);
+    (head.uri, head.version) = (Uri::from_parts(uri).unwrap_or_default(), Version::HTTP_2);
+}

@@ -3,6 +3,7 @@
 //! A claim is minted with its slot and names nothing else. Once the slot is gone, every order for that claim is
 //! answered "gone", so an order that arrives late can never start a second copy of an actor.
 
+mod connection;
 mod gate;
 mod ingress;
 mod lease;

@@ -5,7 +5,7 @@
 
 use std::{
     fs::File,
-    io,
+    io::{self, Read, Seek},
     os::fd::AsFd,
     path::{Path, PathBuf},
     process::Stdio,
@@ -123,7 +123,13 @@ impl Cell {
     }
 
     pub async fn run(&self, arguments: &[&str]) -> io::Result<()> {
-        stdout_of("runsc", self.runsc().args(arguments).output().await).map(drop)
+        // Not a pipe: a process that runsc leaves running would keep it open.
+        let mut complaints = tempfile::tempfile_in(&self.dir)?;
+        let status =
+            self.runsc().args(arguments).stdout(Stdio::null()).stderr(complaints.try_clone()?).status().await?;
+        let mut stderr = Vec::new();
+        complaints.rewind().and_then(|()| complaints.read_to_end(&mut stderr))?;
+        stdout_of("runsc", Ok(std::process::Output { status, stdout: Vec::new(), stderr })).map(drop)
     }
 
     /// Creates a container, and returns a handle by which its sandbox can be signalled.

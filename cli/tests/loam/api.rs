@@ -1,0 +1,145 @@
+//! The API through the wire: its codes, its paging, and who may call it.
+
+use std::collections::BTreeSet;
+
+use itertools::Itertools;
+use loam_identity::{CredentialFiles, Role};
+use loam_proto::{
+    node::{coordinator_client::CoordinatorClient, worker_client::WorkerClient},
+    store::replica_client::ReplicaClient,
+    v1::{self, control_client::ControlClient},
+};
+use tonic::Code;
+use tonic_health::pb::{HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient};
+use tonic_reflection::pb::v1::{
+    ServerReflectionRequest, server_reflection_client::ServerReflectionClient,
+    server_reflection_request::MessageRequest,
+};
+
+use crate::support::{Cluster, eventually, name, refused, stdout};
+
+fn code<T>(outcome: Result<T, tonic::Status>) -> Code {
+    outcome.map_or_else(|status| status.code(), |_| Code::Ok)
+}
+
+#[tokio::test]
+async fn each_refusal_has_the_contracts_code() {
+    let cluster = Cluster::with_counter(&[]).await;
+    let actor = cluster.new_actor("demo/one").await;
+    for (command, code) in [
+        ("create atespace demo", "AlreadyExists"),
+        ("create actor one -a demo --template counter", "AlreadyExists"),
+        ("create actor two -a demo --template absent", "FailedPrecondition"),
+        ("create actor two -a absent --template demo/counter", "FailedPrecondition"),
+        ("delete atespace demo", "FailedPrecondition"),
+        ("revert actor one -a demo", "FailedPrecondition"),
+        ("get actor-template absent -a demo", "NotFound"),
+        ("delete actor absent -a demo", "NotFound"),
+    ] {
+        refused(cluster.loam(command).await, &[&format!("code = {code} ")]);
+    }
+
+    let mut control = cluster.api().control();
+    let resume = v1::ResumeActorRequest { actor: Some((&actor).into()) };
+    assert!(control.resume_actor(resume.clone()).await.unwrap().into_inner().resumed);
+    assert!(!control.resume_actor(resume).await.unwrap().into_inner().resumed);
+    let delete = |version| v1::DeleteActorRequest {
+        actor: Some((&actor).into()),
+        options: Some(v1::DeleteOptions { version, uid: String::new() }),
+    };
+    assert_eq!(code(control.delete_actor(delete(1)).await), Code::Aborted);
+    assert_eq!(code(control.delete_actor(delete(3)).await), Code::Ok);
+    assert_eq!(code(control.delete_actor(delete(0)).await), Code::NotFound);
+    assert_eq!(code(control.get_actor(v1::GetActorRequest::default()).await), Code::InvalidArgument);
+    assert_eq!(code(control.create_tag(v1::CreateTagRequest::default()).await), Code::Unimplemented);
+}
+
+#[tokio::test]
+async fn lists_page_in_order_across_ranges_whose_leaders_are_spread() {
+    let cluster = Cluster::with_counter(&[]).await;
+    let names =
+        ["a", "m", "z"].iter().cartesian_product(1..=3).map(|(atespace, n)| format!("{atespace}/n{n}")).collect_vec();
+    for atespace in ["z", "m", "a"] {
+        cluster.api().create_atespace(atespace).await.unwrap();
+    }
+    for actor in names.iter().rev() {
+        cluster.new_actor(actor).await;
+    }
+    let (mut listed, mut page_token) = (Vec::new(), String::new());
+    while listed.is_empty() || !page_token.is_empty() {
+        let request = v1::ListActorsRequest {
+            atespace: String::new(),
+            options: Some(v1::ListOptions { page_size: 2, page_token }),
+        };
+        let page = cluster.api().control().list_actors(request).await.unwrap().into_inner();
+        assert!(page.actors.len() <= 2);
+        listed.extend(
+            page.actors.into_iter().flat_map(|actor| actor.metadata).map(|m| format!("{}/{}", m.atespace, m.name)),
+        );
+        page_token = page.next_page_token;
+    }
+    assert_eq!(listed, names);
+    assert_eq!(stdout(cluster.loam("get actors -a m").await).lines().count(), 4);
+
+    eventually("a leader on each server", async || {
+        let status: serde_json::Value =
+            serde_json::from_str(&stdout(cluster.loam("cluster status -o json").await)).unwrap();
+        let leaders: BTreeSet<_> =
+            status["ranges"].as_array().unwrap().iter().map(|range| range["leader"].as_str()).collect();
+        leaders == status["members"].as_array().unwrap().iter().map(|member| member["name"].as_str()).collect()
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn health_and_reflection_describe_the_server() {
+    let cluster = Cluster::start(&["--workers=0"]).await;
+    let channel = &cluster.api().channel;
+    let health =
+        async || HealthClient::new(channel.clone()).check(HealthCheckRequest::default()).await.unwrap().into_inner();
+    eventually("health", async || health().await.status() == ServingStatus::Serving).await;
+
+    let request = ServerReflectionRequest {
+        message_request: Some(MessageRequest::ListServices(String::new())),
+        ..Default::default()
+    };
+    let mut reflection = ServerReflectionClient::new(channel.clone());
+    let mut answers = reflection.server_reflection_info(futures::stream::iter([request])).await.unwrap().into_inner();
+    let services = format!("{:?}", answers.message().await.unwrap());
+    assert!(services.contains("substrate.ateapi.v1.Control") && !services.contains("loam.store"), "{services}");
+}
+
+#[tokio::test]
+async fn a_certificate_opens_only_its_own_roles_doors() {
+    let cluster = Cluster::start(&["--workers=1"]).await;
+    let settings: serde_json::Value =
+        serde_saphyr::from_str(&fs_err::read_to_string(cluster.dir().join("config.yaml")).unwrap()).unwrap();
+    let (api, router) = ([settings["api"][0].as_str().unwrap().to_owned()], settings["router"].as_str().unwrap());
+    let load = |dir| CredentialFiles::in_dir(&cluster.dir().join(dir)).load().unwrap();
+    let (admin, worker) = (load("admin"), load("worker-0/tls"));
+
+    let as_worker = worker.dial_any(Role::Server, &api).channel();
+    assert_eq!(
+        code(ControlClient::new(as_worker.clone()).list_actors(v1::ListActorsRequest::default()).await),
+        Code::PermissionDenied
+    );
+    assert_eq!(code(ReplicaClient::new(as_worker).exchange(futures::stream::empty()).await), Code::PermissionDenied);
+    let mut as_admin = CoordinatorClient::new(cluster.api().channel.clone());
+    assert_eq!(code(as_admin.wake(v1::ObjectRef::from(&name("a/b"))).await), Code::PermissionDenied);
+
+    let first_worker = format!("127.0.0.1:{}", router.rsplit(':').next().unwrap().parse::<u16>().unwrap() + 11);
+    let mut at_worker = WorkerClient::new(admin.dial_any(Role::Worker, &[first_worker]).channel());
+    assert_eq!(code(at_worker.stop(loam_proto::node::Claim::default()).await), Code::PermissionDenied);
+
+    let request =
+        http::Request::get("https://localhost/").header("ate-target-actor", "a/b").body(Default::default()).unwrap();
+    let mut at_router = worker.dial_any(Role::Router, &[router.to_owned()]).http2().await.unwrap();
+    assert_eq!(at_router.send_request(request).await.unwrap().status(), 403);
+
+    let mut curl = tokio::process::Command::new("curl");
+    curl.args(["--silent", "--noproxy", "*", "--cacert"]).arg(cluster.dir().join("admin/ca.crt"));
+    curl.arg(format!("https://{}/", router.replace("127.0.0.1", "localhost")));
+    assert!(!curl.output().await.unwrap().status.success(), "no certificate, no answer");
+    curl.arg("--cert").arg(cluster.dir().join("admin/tls.crt")).arg("--key").arg(cluster.dir().join("admin/tls.key"));
+    assert!(stdout(curl.output().await.unwrap()).starts_with("invalid actor reference"));
+}

@@ -1,0 +1,10 @@
+//! The whole product: real `loam` processes, real TLS and real gVisor. They need root, and what `make setup` installs;
+//! without it each test fails with the name of what is missing.
+#![allow(clippy::unwrap_used)]
+
+mod api;
+mod bad_input;
+mod failures;
+mod lifecycle;
+mod story;
+mod support;

@@ -15,7 +15,7 @@ class Handler(BaseHTTPRequestHandler):
         code = self.rfile.read(int(self.headers["Content-Length"]))
         own: dict[str, object] = {"memory": memory}
         try:
-            exec(code, own)
+            exec(code, own)  # noqa: S102
         except OSError as error:
             own["answer"] = error.strerror
         self.answer(200, str(own.get("answer", "")))

@@ -5,6 +5,8 @@ use std::{env, error::Error, fs, path::PathBuf};
 const PUBLIC: [&str; 2] = ["api/ateapi/v1/ateapi.proto", "loam/v1/loam.proto"];
 const INTERNAL: [&str; 2] = ["loam/node/v1/node.proto", "loam/store/v1/store.proto"];
 
+const SERDE: &str = "#[derive(serde::Serialize, serde::Deserialize)]";
+
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=schema");
     let mut compiler = protox::Compiler::new(["schema"])?;
@@ -21,6 +23,8 @@ fn main() -> Result<(), Box<dyn Error>> {
         .use_arc_self(true)
         .btree_map(".")
         .bytes(".")
+        .message_attribute(".loam.store.v1.Roll", SERDE)
+        .message_attribute(".loam.store.v1.Member", SERDE)
         .skip_debug([".substrate.ateapi.v1.EnvVar", ".substrate.ateapi.v1.MintActorJwtResponse"])
         .skip_debug([".loam.node.v1.SandboxSpec", ".loam.node.v1.StoredSnapshot"])
         .compile_fds_with_config(compiler.file_descriptor_set(), config)?;

@@ -48,6 +48,7 @@ impl Error {
             Self::NoPlace(NoPlace::TooLarge | NoPlace::OtherRuntime(_)) => Code::FailedPrecondition,
             Self::NoPlace(NoPlace::NoWorkers | NoPlace::NoMatch(_) | NoPlace::Full) => Code::ResourceExhausted,
             Self::Mismatch(_) | Self::Store(StoreError::Conflict(_)) => Code::Aborted,
+            Self::Store(StoreError::Overloaded | StoreError::DiskFull) => Code::ResourceExhausted,
             Self::Unsupported(_) => Code::Unimplemented,
             Self::NoPlace(NoPlace::Unreachable) | Self::NotReigning | Self::Store(_) | Self::Bucket(_) => {
                 Code::Unavailable

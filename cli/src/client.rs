@@ -7,12 +7,13 @@ use futures::{StreamExt, TryStreamExt};
 use http::{Request, Response};
 use hyper::{body::Incoming, client::conn::http2::SendRequest};
 use loam_agent::image::{self, Blob};
-use loam_identity::{Dialer, Role};
+use loam_identity::{Credentials, Dialer, Role};
 use loam_proto::{
     IMPORTED_HOST, ImageRef, MAX_MESSAGE_BYTES, Ref, chain,
     loam::{ClusterStatus, GetClusterStatusRequest, ImportBlobRequest, loam_client::LoamClient},
     v1::{self, control_client::ControlClient},
 };
+use loam_statestore::Store;
 use tokio::sync::Mutex;
 use tokio_util::io::ReaderStream;
 use tonic::{Status, body::Body, transport::Channel};
@@ -24,6 +25,8 @@ const BLOB_CHUNK_BYTES: usize = 512 << 10;
 #[derive(Clone)]
 pub struct Client {
     pub channel: Channel,
+    credentials: Credentials,
+    api: Arc<[String]>,
     router: Dialer,
     router_connection: Arc<Mutex<Option<SendRequest<Body>>>>,
 }
@@ -64,11 +67,18 @@ impl Client {
             channel: credentials.dial_any(Role::Server, &settings.api).channel(),
             router: credentials.dial_any(Role::Router, &[settings.router]),
             router_connection: Arc::default(),
+            api: settings.api.into(),
+            credentials,
         })
     }
 
     pub fn control(&self) -> ControlClient<Channel> {
         ControlClient::new(self.channel.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES)
+    }
+
+    /// The state store itself, for looking after the cluster.
+    pub async fn store(&self) -> Result<Store> {
+        Store::connect(&self.credentials, &self.api).await.context("cannot reach the cluster")
     }
 
     pub async fn status(&self) -> Result<ClusterStatus> {

@@ -1,14 +1,19 @@
 //! Where applied state is kept. The Raft log, not the engine, is what makes a write durable.
 
+mod cached;
+#[cfg(test)]
+mod contract;
 #[cfg(test)]
 mod fake;
 mod fjall;
+mod sled;
 
-use std::{collections::BTreeMap, io};
+use std::{collections::BTreeMap, fmt, io, path::Path, str::FromStr, sync::Arc};
 
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
-pub(crate) use self::fjall::Fjall;
+use self::{cached::Cached, fjall::Fjall, sled::Sled};
 use crate::Span;
 
 pub(crate) type Rows<'a> = Box<dyn Iterator<Item = io::Result<(Bytes, Bytes)>> + 'a>;
@@ -31,4 +36,38 @@ pub(crate) trait Engine: View {
 
     /// A view that later writes do not change.
     fn freeze(&self) -> Box<dyn View>;
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum EngineKind {
+    #[default]
+    Fjall,
+    Sled,
+}
+
+impl EngineKind {
+    pub(crate) fn open(self, dir: &Path) -> io::Result<Arc<dyn Engine>> {
+        Ok(match self {
+            Self::Fjall => Arc::new(Cached::new(Fjall::open(dir)?)),
+            Self::Sled => Arc::new(Cached::new(Sled::open(dir)?)),
+        })
+    }
+}
+
+impl FromStr for EngineKind {
+    type Err = &'static str;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        [Self::Fjall, Self::Sled].into_iter().find(|kind| kind.to_string() == name).ok_or("expected fjall or sled")
+    }
+}
+
+impl fmt::Display for EngineKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Fjall => "fjall",
+            Self::Sled => "sled",
+        })
+    }
 }

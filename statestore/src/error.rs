@@ -1,5 +1,7 @@
 use std::{io, path::PathBuf};
 
+use crate::EngineKind;
+
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub enum StoreError {
     /// Nothing was written. Holds the index of the first guard that failed.
@@ -11,6 +13,37 @@ pub enum StoreError {
     /// The write may have committed, or may still.
     #[error("the state store did not say in time whether the write went through")]
     Unknown,
+    /// Nothing was written.
+    #[error("the state store has too many calls in progress; try again shortly")]
+    Overloaded,
+    /// Nothing was written.
+    #[error("the state store's disks are nearly full; it takes writes again once there is room")]
+    DiskFull,
+    /// Nothing was written.
+    #[error("the state store cannot make sense of the request, or it is larger than 8 MiB")]
+    Malformed,
+    #[error("the changes after that revision are no longer kept; list again")]
+    Compacted,
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum AdminError {
+    #[error(transparent)]
+    Store(#[from] StoreError),
+    #[error("there is no member {0}")]
+    NoSuchMember(String),
+    #[error(
+        "removing {member} would leave range {range} without a reachable majority; bring its other members back first"
+    )]
+    CostsQuorum { member: String, range: String },
+    #[error("{0} holds no replica of that range")]
+    NotAReplica(String),
+    #[error("a member named {0} is running already")]
+    NameTaken(String),
+    #[error("the replicas of range {range} differ: {groups}")]
+    Mismatch { range: String, groups: String },
+    #[error("{0} did not finish in time")]
+    Unfinished(&'static str),
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -21,10 +54,14 @@ pub enum OpenError {
     InUse(PathBuf),
     #[error("{} has format {found}, and this Loam knows only up to {known}; run a newer Loam", path.display())]
     NewerFormat { path: PathBuf, found: u32, known: u32 },
-    #[error("{} is damaged ({why}), so this member cannot keep its promises and must not rejoin", path.display())]
+    #[error("{} is damaged ({why}), so this member cannot keep its promises; wipe its disk, and it joins as a new one", path.display())]
     Damaged { path: PathBuf, why: String },
-    #[error("{0} founded the cluster with another disk; an empty disk cannot take its place")]
-    NotAFounder(String),
+    #[error("{} was made by the {found} engine; to change engines, wipe one member's disk at a time", path.display())]
+    OtherEngine { path: PathBuf, found: EngineKind },
+    #[error("cannot join the cluster")]
+    Join(#[from] AdminError),
+    #[error("the servers that were named belong to another cluster than the founding record")]
+    OtherCluster,
     #[error("{0} is not among the cluster's servers")]
     NotListed(String),
 }

@@ -1,7 +1,8 @@
 //! How empty disks become one cluster, once.
 //!
-//! The founding record is a directory outside the store. Each founder writes its member id under its name, and a file
-//! there can never be replaced. So all founders read the same set, and disks that are wiped later are not in it.
+//! The founding record is a directory outside the store, in which a file can never be replaced. The first server to
+//! come lists the founders there, and each founder writes its member id under its name. So all founders read the same
+//! set, and a disk that is wiped or added later is not in it, and must join.
 
 use std::{
     collections::BTreeMap,
@@ -12,29 +13,40 @@ use std::{
 
 use itertools::Itertools;
 
-use crate::{Bounds, MemberId, OpenError, member::Cluster};
+use crate::{Bounds, MemberId};
 
-/// Signs the record as `name`, and waits until all `founders` have.
-pub(crate) async fn found(record: &Path, name: &str, id: MemberId, founders: &[&str]) -> Result<Cluster, OpenError> {
+#[derive(Debug, PartialEq)]
+pub(crate) struct Founding {
+    pub cluster: u64,
+    /// By name. `None` if this disk is not one of them.
+    pub founders: Option<BTreeMap<String, MemberId>>,
+}
+
+/// Signs the record as `name`, if it still may, and then waits until all founders have.
+pub(crate) async fn sign(record: &Path, name: &str, id: MemberId, servers: &[&str]) -> io::Result<Founding> {
     fs_err::create_dir_all(record)?;
-    if write_once(record, &format!("member-{name}"), id)? != id {
-        return Err(OpenError::NotAFounder(name.to_owned()));
+    let cluster = number(&write_once(record, "cluster", &format!("{:016x}", rand::random::<u64>()))?)?;
+    let names = write_once(record, "founders", &servers.join("\n"))?;
+    if !names.lines().contains(&name)
+        || number(&write_once(record, &format!("member-{name}"), &format!("{id:016x}"))?)? != id
+    {
+        return Ok(Founding { cluster, founders: None });
     }
-    let mut cluster = Cluster { id: write_once(record, "cluster", rand::random())?, founders: BTreeMap::new() };
-    for founder in founders {
+    let mut founders = BTreeMap::new();
+    for founder in names.lines() {
         let path = record.join(format!("member-{founder}"));
         while !path.try_exists()? {
             tokio::time::sleep(Duration::from_millis(10)).await;
         }
-        cluster.founders.insert((*founder).to_owned(), read(&path)?);
+        founders.insert(founder.to_owned(), number(&fs_err::read_to_string(path)?)?);
     }
-    Ok(cluster)
+    Ok(Founding { cluster, founders: Some(founders) })
 }
 
-/// Returns the number that the file holds, which is `number` only if it was the first.
-fn write_once(dir: &Path, name: &str, number: u64) -> io::Result<u64> {
+/// Returns what the file holds, which is `text` only if it was the first.
+fn write_once(dir: &Path, name: &str, text: &str) -> io::Result<String> {
     let mut file = tempfile::NamedTempFile::new_in(dir)?;
-    writeln!(file, "{number:016x}")?;
+    writeln!(file, "{text}")?;
     file.as_file().sync_all()?;
     if let Err(refused) = file.persist_noclobber(dir.join(name))
         && refused.error.kind() != ErrorKind::AlreadyExists
@@ -42,12 +54,11 @@ fn write_once(dir: &Path, name: &str, number: u64) -> io::Result<u64> {
         return Err(refused.error);
     }
     fs_err::File::open(dir)?.sync_all()?;
-    read(&dir.join(name))
+    fs_err::read_to_string(dir.join(name))
 }
 
-fn read(path: &Path) -> io::Result<u64> {
-    let text = fs_err::read_to_string(path)?;
-    u64::from_str_radix(text.trim(), 16).map_err(|_| io::Error::other(format!("{} is damaged", path.display())))
+fn number(text: &str) -> io::Result<u64> {
+    u64::from_str_radix(text.trim(), 16).map_err(|_| io::Error::other("the founding record is damaged"))
 }
 
 /// The system's range, and then `count` ranges that share the alphabet. A group's id is its place in this list.
@@ -74,9 +85,13 @@ mod tests {
     #[tokio::test]
     async fn wiped_disks_cannot_found_a_second_cluster() {
         let record = tempfile::tempdir().unwrap();
-        let sign = |name, id| found(record.path(), name, id, &["a", "b"]);
+        let sign = async |name, id| {
+            sign(record.path(), name, id, &["a", "b", name][..2 + usize::from(name == "c")]).await.unwrap()
+        };
         let (a, b) = tokio::join!(sign("a", 1), sign("b", 2));
-        assert_eq!(a.unwrap(), b.unwrap());
-        assert!(matches!(sign("a", 3).await, Err(OpenError::NotAFounder(_))));
+        assert!(a == b && a.founders.is_some());
+        for latecomer in [sign("a", 3).await, sign("c", 4).await] {
+            assert_eq!(latecomer, Founding { cluster: a.cluster, founders: None });
+        }
     }
 }

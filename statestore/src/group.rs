@@ -1,32 +1,43 @@
 //! This member's replica of one range, and what it does for callers while it leads.
 
-use std::{io, sync::Arc};
+use std::{collections::BTreeMap, io, sync::Arc, time::Duration};
 
 use bytes::Bytes;
 use loam_proto::store::{self as pb, operation::Operation, reply::Reply};
 use openraft::{ReadPolicy, ServerState, async_runtime::WatchReceiver};
-use tokio::sync::watch;
+use parking_lot::Mutex;
+use prost::Message;
 
 use crate::{
     Bounds, MemberId, Span, Table,
     engine::View,
+    history::Found,
     key::partition_of,
-    log::{GroupLog, Log},
-    machine::Machine,
-    peer::Links,
+    log::GroupLog,
+    machine::{Head, Machine, is_well_formed},
+    peer::Peers,
+    planted::Bug,
     raft::{Network, Proposal, Raft},
 };
 
 /// A page of a scan ends once it holds this much.
 const PAGE_BYTES: usize = 2 << 20;
+const MAX_COMMAND_BYTES: usize = 8 << 20;
+/// A watch with nothing to report answers after this long, and its reader asks again.
+const WATCH_WAIT: Duration = Duration::from_secs(2);
+/// One write in this many is counted.
+pub(crate) const TRAFFIC_SAMPLE: u32 = 32;
 
 pub(crate) const NOT_LEADER: Reply = Reply::NotLeader(pb::Nothing {});
 pub(crate) const UNDECIDED: Reply = Reply::Undecided(pb::Nothing {});
+const MALFORMED: Reply = Reply::Malformed(pb::Nothing {});
 
 pub(crate) struct Group {
     pub raft: Raft,
     pub machine: Machine,
-    pub leader: watch::Sender<Option<MemberId>>,
+    pub log: GroupLog,
+    /// The sampled writes to each partition, since this was last emptied.
+    pub traffic: Mutex<BTreeMap<String, u64>>,
 }
 
 impl Group {
@@ -34,70 +45,126 @@ impl Group {
         me: MemberId,
         config: Arc<openraft::Config>,
         machine: Machine,
-        log: Arc<Log>,
-        links: Arc<Links>,
+        log: GroupLog,
+        peers: Arc<Peers>,
     ) -> io::Result<Self> {
-        let group = machine.group;
-        let raft = Raft::new(me, config, Network { links, group }, GroupLog { log, group }, machine.clone());
-        Ok(Self { raft: raft.await.map_err(io::Error::other)?, machine, leader: watch::Sender::new(None) })
+        let raft = Raft::new(me, config, Network { peers, group: machine.group }, log.clone(), machine.clone());
+        Ok(Self { raft: raft.await.map_err(io::Error::other)?, machine, log, traffic: Mutex::default() })
     }
 
-    /// Keeps `leader` current, and calls `changed` with each change. Returns why Raft stopped.
-    pub async fn follow_leader(&self, changed: impl Fn()) -> String {
-        let mut metrics = self.raft.server_metrics();
+    /// Rings the disk's bell whenever the replica's report changes. Returns why Raft stopped.
+    pub async fn follow(&self) -> String {
+        let (mut metrics, mut last) = (self.raft.server_metrics(), None);
         loop {
-            let (state, leader) = {
+            let now = {
                 let now = metrics.borrow_watched();
-                (now.state, now.current_leader)
+                (now.state, now.vote, *now.membership_config.log_id(), *now.committed_membership_config.log_id())
             };
-            if self.leader.send_if_modified(|known| std::mem::replace(known, leader) != leader) {
-                changed();
+            if last.replace(now) != Some(now) {
+                self.machine.disk.changed.notify_one();
             }
-            if state == ServerState::Shutdown || metrics.changed().await.is_err() {
+            if now.0 == ServerState::Shutdown || metrics.changed().await.is_err() {
                 let stopped = self.raft.is_initialized().await.err();
                 return stopped.map_or_else(|| "Raft stopped".into(), |fatal| fatal.to_string());
             }
         }
     }
 
+    /// `None` for an empty replica.
+    pub fn report(&self) -> Option<pb::RangeReport> {
+        let metrics = self.raft.server_metrics().borrow_watched().clone();
+        let (held, membership) = (self.machine.held.read(), &metrics.membership_config);
+        let settled = membership == &metrics.committed_membership_config && membership.get_joint_config().len() == 1;
+        // A member counts as a voter only once the change that makes it one is over.
+        let voters = metrics.committed_membership_config.get_joint_config().first().cloned().unwrap_or_default();
+        held.applied.last.map(|_| pb::RangeReport {
+            group: self.machine.group,
+            start: held.bounds.start.clone(),
+            end: held.bounds.end.clone(),
+            term: metrics.vote.leader_id.term,
+            leading: metrics.state == ServerState::Leader,
+            learners: membership.nodes().map(|(&id, _)| id).filter(|id| !voters.contains(id)).collect(),
+            voters: voters.into_iter().collect(),
+            settled: membership.log_id().filter(|_| settled).map(|id| id.index),
+            digest: held.digest.clone(),
+        })
+    }
+
     pub fn bounds(&self) -> Bounds {
         self.machine.held.read().bounds.clone()
     }
 
-    pub fn owns(&self, partition: &[u8]) -> bool {
-        self.machine.held.read().bounds.contains(partition)
+    /// A replica that has dropped its log could elect a member that lacks what that log acknowledged.
+    pub fn may_vote(&self) -> bool {
+        !self.machine.held.read().applied.forgetful
     }
 
-    pub async fn execute(&self, operation: Operation) -> Reply {
+    pub async fn execute(&self, partition: String, operation: Operation) -> Reply {
         match operation {
-            Operation::Get(key) => self.read(&key, |view, _| get(view, &key)).await,
-            Operation::Scan(pb::Scan { span, limit }) => {
-                let pb::Span { start, end } = span.unwrap_or_default();
-                let span = Span { start: start.clone(), end };
-                self.read(&start, |view, bounds| scan(view, bounds, span, limit as usize)).await
+            Operation::Get(key) if is_within(&key, &partition) => {
+                self.read(&partition, |view, _| get(view, &key)).await
             }
-            Operation::Commit(_) if !self.raft.is_leader() => NOT_LEADER,
-            // An entry that this member dropped from its log may still commit from another's.
-            Operation::Commit(command) => {
-                self.raft.client_write(Proposal(command)).await.map_or(UNDECIDED, |done| Reply::Outcome(done.data))
+            Operation::Scan(pb::Scan { span: Some(pb::Span { start, end }), limit })
+                if is_within(&start, &partition) && start < end =>
+            {
+                self.read(&partition, |view, bounds| scan(view, bounds, Span { start, end }, limit.max(1) as usize))
+                    .await
             }
+            Operation::Get(_) | Operation::Scan(_) => MALFORMED,
+            _ if !self.raft.is_leader() => NOT_LEADER,
+            Operation::Commit(command) => self.commit(partition, command).await,
+            Operation::ChangesAfter(revision) => {
+                let changes = Box::pin(tokio::time::timeout(WATCH_WAIT, self.changes(&partition, revision)));
+                changes.await.unwrap_or(Reply::Changes(pb::Changes::default()))
+            }
+            Operation::TransferTo(member) => Box::pin(self.raft.trigger().transfer_leader(member))
+                .await
+                .map_or(NOT_LEADER, |()| Reply::Rows(pb::Rows::default())),
         }
     }
 
-    async fn read(&self, key: &[u8], read: impl FnOnce(&dyn View, &Bounds) -> io::Result<pb::Rows>) -> Reply {
-        // A quorum confirms the leadership after the call began; no clock is trusted.
-        if self.raft.ensure_linearizable(ReadPolicy::ReadIndex).await.is_err() {
-            return NOT_LEADER;
+    async fn commit(&self, partition: String, command: Bytes) -> Reply {
+        if command.len() > MAX_COMMAND_BYTES || !pb::Command::decode(command.clone()).as_ref().is_ok_and(is_well_formed)
+        {
+            return MALFORMED;
         }
-        let held = self.machine.held.read();
-        if held.installing || !held.bounds.contains(partition_of(key)) {
-            return NOT_LEADER;
+        if rand::random_ratio(1, TRAFFIC_SAMPLE) {
+            *self.traffic.lock().entry(partition).or_default() += 1;
         }
-        read(&*self.machine.engine, &held.bounds).map(Reply::Rows).unwrap_or_else(|error| {
-            tracing::error!(%error, "cannot read the state store's engine");
-            NOT_LEADER
-        })
+        // An entry that this member dropped from its log may still commit from another's.
+        self.raft.client_write(Proposal(command)).await.map_or(UNDECIDED, |done| Reply::Outcome(done.data))
     }
+
+    async fn read(&self, partition: &str, read: impl FnOnce(&dyn View, &Bounds) -> io::Result<pb::Rows>) -> Reply {
+        // A quorum confirms the leadership after the call began; no clock is trusted.
+        if !Bug::StaleRead.is_planted() && self.raft.ensure_linearizable(ReadPolicy::ReadIndex).await.is_err() {
+            return NOT_LEADER;
+        }
+        self.read_owned(partition, read).map_or(NOT_LEADER, Reply::Rows)
+    }
+
+    fn read_owned<T>(&self, partition: &str, read: impl FnOnce(&dyn View, &Bounds) -> io::Result<T>) -> Option<T> {
+        let held = self.machine.held.read();
+        let outcome = held.owns(partition).then(|| read(&*self.machine.disk.engine, &held.bounds))?;
+        outcome.inspect_err(|error| tracing::error!(%error, "cannot read the state store's engine")).ok()
+    }
+
+    /// All that is applied is committed, so this needs no quorum.
+    async fn changes(&self, partition: &str, after: u64) -> Reply {
+        while let Some(head) = self.read_owned(partition, |view, _| view.get(&Head::key(partition))) {
+            match self.machine.disk.history.after(partition, after, Head::decode(head).revision) {
+                Found::Changes(changes) => return Reply::Changes(pb::Changes { changes }),
+                Found::Compacted => return Reply::Compacted(pb::Nothing {}),
+                Found::NothingYet(mut news) => drop(news.changed().await),
+            }
+        }
+        NOT_LEADER
+    }
+}
+
+fn is_within(stored: &[u8], partition: &str) -> bool {
+    stored.first().is_some_and(|&table| Table::partitioned().any(|known| known.0 == table))
+        && partition_of(stored) == partition.as_bytes()
 }
 
 fn get(view: &dyn View, key: &Bytes) -> io::Result<pb::Rows> {

@@ -16,6 +16,8 @@ impl Table {
     pub(crate) const GROUPS: Self = Self(0);
     pub(crate) const HEADS: Self = Self(1);
     pub(crate) const REQUESTS: Self = Self(2);
+    /// In the system's partition: the roll of members.
+    pub(crate) const ROLL: Self = Self(3);
     const FIRST_FREE: u8 = 16;
     const END: u8 = 64;
 
@@ -23,6 +25,11 @@ impl Table {
     pub const fn new(number: u8) -> Self {
         assert!(number < Self::END - Self::FIRST_FREE);
         Self(Self::FIRST_FREE + number)
+    }
+
+    /// The table `number` as it is stored, if a command may write it.
+    pub(crate) fn writable(number: u32) -> Option<Self> {
+        u8::try_from(number).ok().filter(|number| (Self::ROLL.0..Self::END).contains(number)).map(Self)
     }
 
     /// The tables that a range's snapshot holds.
@@ -104,6 +111,11 @@ impl Bounds {
 
     pub fn is_system(&self) -> bool {
         self.start.is_empty()
+    }
+
+    /// Its first partition.
+    pub(crate) fn first(&self) -> Partition {
+        Partition(self.start.clone())
     }
 
     pub(crate) fn contains(&self, partition: &[u8]) -> bool {

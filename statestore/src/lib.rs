@@ -4,29 +4,34 @@
 //! one partition, so it is one entry in one group's log.
 //!
 //! ```text
-//! Store (finds the leader, retries) -> peer (one stream to each member) -> Group (openraft)
-//!                                                                          |-> log     (one file, one fsync for all)
-//!                                                                          '-> machine -> engine (applied state)
+//! Store (finds the leader, retries) -> peer (one stream to each member) -> node -> Group (openraft)
+//!   '- View (what the members say of themselves)                                   |-> log (one file, one fsync)
+//!                                                                                  '-> machine -> engine
 //! ```
 
-mod balance;
+mod admin;
 mod engine;
 mod error;
 mod founding;
 mod group;
+mod history;
 mod key;
 mod log;
 mod machine;
 mod member;
 mod node;
 mod peer;
+mod planted;
 mod raft;
 mod store;
 mod txn;
+mod view;
 
-pub use error::{OpenError, StoreError};
+pub use engine::EngineKind;
+pub use error::{AdminError, OpenError, StoreError};
 pub use key::{Bounds, Key, Partition, Span, Table};
 pub use member::MemberId;
-pub use node::{Config, Leader, MemberStatus, RangeStatus, Status};
-pub use store::{Page, Store};
+pub use node::{Config, Tuning};
+pub use store::{Change, Leader, Page, Store};
 pub use txn::{Record, Txn};
+pub use view::{MemberStatus, RangeStatus, Status};

@@ -72,6 +72,11 @@ impl Log {
         Ok(Self { shared, writer: Some(writer) })
     }
 
+    /// The groups that have logged an entry or a vote.
+    pub fn groups(&self) -> Vec<GroupId> {
+        self.shared.queue.lock().groups.keys().copied().collect()
+    }
+
     fn read<T>(&self, group: GroupId, read: impl FnOnce(&GroupState) -> T) -> T {
         read(self.shared.queue.lock().groups.entry(group).or_default())
     }

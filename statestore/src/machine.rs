@@ -1,18 +1,20 @@
 //! A group's state machine: applies committed entries to the group's range of the shared engine.
 
 mod apply;
+mod disk;
+mod round;
 mod snapshot;
 mod staged;
 #[cfg(test)]
 mod suite;
 
-use std::{io, path::PathBuf, sync::Arc};
+use std::{io, sync::Arc};
 
 use bytes::Bytes;
 use futures::{Stream, TryStreamExt};
 use loam_proto::store as pb;
 use openraft::{
-    EntryPayload, RaftSnapshotBuilder,
+    RaftSnapshotBuilder,
     storage::{EntryResponder, RaftStateMachine},
     type_config::alias::{SnapshotOf, StoredMembershipOf},
 };
@@ -20,14 +22,15 @@ use parking_lot::RwLock;
 use prost::Message;
 use tokio::task::spawn_blocking;
 
-use self::staged::Staged;
+use self::round::{Afterwards, Round};
 pub(crate) use self::{
-    apply::REMEMBER_MICROS,
-    snapshot::{SnapshotData, Spool},
+    apply::{Head, REMEMBER_MICROS, is_well_formed},
+    disk::Disk,
+    snapshot::{SnapshotData, Spool, rows},
 };
 use crate::{
-    Bounds, Span, Table,
-    engine::{Batch, Engine, View},
+    Bounds, Table,
+    engine::{Batch, View},
     raft::{GroupId, LogId, SnapshotMeta, Types, Wire},
 };
 
@@ -36,27 +39,41 @@ pub(crate) type Snapshot = SnapshotOf<Types, SnapshotData>;
 #[derive(Clone)]
 pub(crate) struct Machine {
     pub group: GroupId,
-    pub engine: Arc<dyn Engine>,
-    /// Where snapshots wait to be installed.
-    pub dir: PathBuf,
+    pub disk: Arc<Disk>,
     /// Held while reading the engine, so that a read never meets half of a snapshot.
     pub held: Arc<RwLock<Held>>,
 }
 
 pub(crate) struct Held {
-    applied: pb::Applied,
+    pub applied: pb::Applied,
     pub bounds: Bounds,
-    pub installing: bool,
+    /// The rows are being replaced or removed.
+    pub closed: bool,
+    pub digest: Option<pb::Digest>,
 }
 
-impl From<pb::Applied> for Held {
-    fn from(applied: pb::Applied) -> Self {
-        Self { bounds: bounds_of(&applied), applied, installing: false }
+impl Held {
+    pub fn owns(&self, partition: &str) -> bool {
+        self.applied.last.is_some() && !self.closed && self.bounds.contains(partition.as_bytes())
     }
 }
 
-fn bounds_of(applied: &pb::Applied) -> Bounds {
+pub(crate) fn bounds_of(applied: &pb::Applied) -> Bounds {
     Bounds { start: applied.start.clone(), end: applied.end.clone() }
+}
+
+/// The state of a group that has just come to be. Its log starts as purged, so that a replica that is added later must
+/// take a snapshot, and so learns the bounds.
+pub(crate) fn newborn(bounds: Bounds, membership: Option<pb::Membership>) -> pb::Applied {
+    let first = Some(pb::LogId { term: 0, leader: 0, index: 1 });
+    pb::Applied {
+        last: first,
+        membership_id: first,
+        membership,
+        start: bounds.start,
+        end: bounds.end,
+        ..Default::default()
+    }
 }
 
 fn applied_key(group: GroupId) -> Bytes {
@@ -67,36 +84,49 @@ fn save_applied(group: GroupId, applied: &pb::Applied) -> Batch {
     Batch::from([(applied_key(group), Some(applied.encode_to_vec().into()))])
 }
 
-fn read_applied(view: &dyn View, group: GroupId) -> io::Result<pb::Applied> {
-    let stored = view.get(&applied_key(group))?;
-    Ok(pb::Applied::decode(stored.ok_or_else(|| io::Error::other(format!("group {group} has no state")))?)?)
+fn read_applied(view: &dyn View, group: GroupId) -> io::Result<Option<pb::Applied>> {
+    Ok(view.get(&applied_key(group))?.map(pb::Applied::decode).transpose()?)
 }
 
 impl Machine {
-    /// Gives `engine` a new, empty group.
-    pub fn create(engine: &dyn Engine, group: GroupId, bounds: Bounds) -> io::Result<()> {
-        engine.write(save_applied(group, &pb::Applied { start: bounds.start, end: bounds.end, ..Default::default() }))
+    pub fn new(disk: Arc<Disk>, group: GroupId, applied: pb::Applied) -> Self {
+        let held = Held { bounds: bounds_of(&applied), applied, closed: false, digest: None };
+        Self { group, disk, held: Arc::new(held.into()) }
     }
 
-    /// The machine of each group in `engine`, after finishing any install that a crash cut short.
-    pub fn open_all(engine: &Arc<dyn Engine>, dir: PathBuf) -> io::Result<Vec<Self>> {
-        snapshot::finish_installs(&**engine, &dir)?;
-        // openraft takes the state that it finds for a snapshot, and may purge the log up to it.
-        engine.sync()?;
-        let open = |row: io::Result<(Bytes, Bytes)>| {
-            let (key, applied) = row?;
-            let group = GroupId::from_be_bytes(key[1..].try_into().map_err(io::Error::other)?);
-            let held = Arc::new(RwLock::new(pb::Applied::decode(applied)?.into()));
-            Ok(Self { group, engine: engine.clone(), dir: dir.clone(), held })
-        };
-        engine.scan(Span::within(Table::GROUPS, &Bounds::default())).map(open).collect()
+    fn hold(&self, applied: pb::Applied) {
+        let mut held = self.held.write();
+        if held.bounds.end != applied.end {
+            held.bounds = bounds_of(&applied);
+        }
+        (held.applied, held.closed) = (applied, false);
     }
 
     fn snapshot(&self) -> io::Result<Snapshot> {
-        let view = self.engine.freeze();
-        let applied = read_applied(&*view, self.group)?;
+        let view = self.disk.engine.freeze();
+        let applied = read_applied(&*view, self.group)?.unwrap_or_default();
         let meta = Wire::from_wire(applied.clone());
         Ok(Snapshot { meta, snapshot: SnapshotData::Live { view, group: self.group, applied } })
+    }
+
+    async fn sync(&self) -> io::Result<()> {
+        let engine = self.disk.engine.clone();
+        spawn_blocking(move || engine.sync()).await?
+    }
+
+    /// Hashes the range as it is now, in the background.
+    fn audit(&self, index: u64) {
+        let (this, view, bounds) = (self.clone(), self.disk.engine.freeze(), self.held.read().bounds.clone());
+        spawn_blocking(move || match disk::hash(&*view, bounds) {
+            Ok(hash) => {
+                let mut held = this.held.write();
+                if held.digest.as_ref().is_none_or(|earlier| earlier.index < index) {
+                    held.digest = Some(pb::Digest { index, hash });
+                }
+                this.disk.changed.notify_one();
+            }
+            Err(error) => tracing::error!(%error, "cannot read a range for its audit"),
+        });
     }
 }
 
@@ -113,31 +143,34 @@ impl RaftStateMachine<Types> for Machine {
     where
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
     {
-        let entries: Vec<_> = entries.try_collect().await?;
-        let mut applied = self.held.read().applied.clone();
-        let bounds = bounds_of(&applied);
-        let mut staged = Staged::over(&*self.engine);
-        let mut answers = Vec::with_capacity(entries.len());
-        for (entry, responder) in entries {
-            applied.last = Some(entry.log_id.to_wire());
-            let outcome = match entry.payload {
-                EntryPayload::Blank => None,
-                EntryPayload::Normal(command) => Some(apply::apply(&mut staged, &bounds, Message::decode(command.0)?)?),
-                EntryPayload::Membership(membership) => {
-                    applied.membership_id = applied.last;
-                    applied.membership = Some(membership.to_wire());
-                    None
-                }
-            };
-            answers.extend(responder.map(|responder| (responder, pb::Outcome { outcome })));
+        let mut entries = entries.try_collect::<Vec<_>>().await?.into_iter();
+        while entries.len() > 0 {
+            let mut round = Round::new(&*self.disk.engine, self.group, self.held.read().applied.clone());
+            let mut answers = Vec::with_capacity(entries.len());
+            while round.afterwards.is_none()
+                && let Some((entry, responder)) = entries.next()
+            {
+                let outcome = round.take(entry)?;
+                answers.extend(responder.map(|responder| (responder, pb::Outcome { outcome })));
+            }
+            let (afterwards, changes) = (round.afterwards, std::mem::take(&mut round.changes));
+            let (batch, applied) = round.finish();
+            // Before the engine, so that a watch never finds a revision there that the history lacks.
+            self.disk.history.record(changes);
+            self.disk.engine.write(batch)?;
+            if afterwards == Some(Afterwards::StartChild) {
+                // The child is about to keep a log, which would be useless if a crash took its state back.
+                self.sync().await?;
+            }
+            self.hold(applied);
+            match afterwards {
+                Some(Afterwards::StartChild) => self.disk.changed.notify_one(),
+                Some(Afterwards::Audit(index)) => self.audit(index),
+                None => {}
+            }
+            // Only now would a read that follows the answer see the write.
+            answers.into_iter().for_each(|(responder, outcome)| responder.send(outcome));
         }
-
-        let mut batch = staged.into_batch();
-        batch.extend(save_applied(self.group, &applied));
-        self.engine.write(batch)?;
-        self.held.write().applied = applied;
-        // Only now would a read that follows the answer see the write.
-        answers.into_iter().for_each(|(responder, outcome)| responder.send(outcome));
         Ok(())
     }
 
@@ -146,10 +179,10 @@ impl RaftStateMachine<Types> for Machine {
     }
 
     async fn install_snapshot(&mut self, _: &SnapshotMeta, data: SnapshotData) -> io::Result<()> {
-        self.held.write().installing = true;
-        let this = self.clone();
-        let applied = spawn_blocking(move || snapshot::install(&*this.engine, &this.dir, data)).await??;
-        *self.held.write() = applied.into();
+        self.held.write().closed = true;
+        let disk = self.disk.clone();
+        self.hold(spawn_blocking(move || snapshot::install(&*disk.engine, &disk.spools, data)).await??);
+        self.disk.changed.notify_one();
         Ok(())
     }
 
@@ -164,8 +197,6 @@ impl RaftSnapshotBuilder<Types> for Machine {
 
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
         let snapshot = self.snapshot()?;
-        let engine = self.engine.clone();
-        spawn_blocking(move || engine.sync()).await??;
-        Ok(snapshot)
+        self.sync().await.map(|()| snapshot)
     }
 }

@@ -1,16 +1,16 @@
 //! Who this disk is. Raft's safety rests on a member remembering its votes, so an id lives and dies with its disk.
 
 use std::{
-    collections::BTreeMap,
     fs::TryLockError,
     io::{self, Write},
     path::{Path, PathBuf},
 };
 
 use fs_err::File;
+use loam_proto::store::Roll;
 use serde::{Deserialize, Serialize};
 
-use crate::OpenError;
+use crate::{EngineKind, OpenError};
 
 pub type MemberId = u64;
 
@@ -21,14 +21,16 @@ const FORMAT: u32 = 1;
 pub(crate) struct Member {
     format: u32,
     pub id: MemberId,
-    /// Set once the log and the groups exist.
+    engine: EngineKind,
+    /// Set once the log and the engine exist.
     pub cluster: Option<Cluster>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Cluster {
     pub id: u64,
-    pub founders: BTreeMap<String, MemberId>,
+    /// The latest that this member has seen, so that it can find the others before the store can be read.
+    pub roll: Roll,
 }
 
 /// Keeps other processes out of `dir` for as long as the file is open.
@@ -48,7 +50,7 @@ impl Member {
     }
 
     /// Reads the member in `dir`, minting one first if the disk is new.
-    pub fn open(dir: &Path) -> Result<Self, OpenError> {
+    pub fn open(dir: &Path, engine: EngineKind) -> Result<Self, OpenError> {
         #[derive(Deserialize)]
         struct Versioned {
             format: u32,
@@ -56,12 +58,17 @@ impl Member {
 
         let path = Self::path(dir);
         if !path.try_exists()? {
-            Self { format: FORMAT, id: rand::random(), cluster: None }.save(dir)?;
+            Self { format: FORMAT, id: rand::random(), engine, cluster: None }.save(dir)?;
         }
         let json = fs_err::read(&path)?;
         let damaged = |error| OpenError::damaged(&path, error);
         OpenError::check_format(&path, serde_json::from_slice::<Versioned>(&json).map_err(damaged)?.format, FORMAT)?;
-        serde_json::from_slice(&json).map_err(damaged)
+        let member: Self = serde_json::from_slice(&json).map_err(damaged)?;
+        if member.engine == engine {
+            Ok(member)
+        } else {
+            Err(OpenError::OtherEngine { path: dir.to_owned(), found: member.engine })
+        }
     }
 
     pub fn save(&self, dir: &Path) -> io::Result<()> {

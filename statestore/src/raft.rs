@@ -39,6 +39,8 @@ pub(crate) fn config(snapshot_every: u64) -> Arc<openraft::Config> {
         quorum_loss_probe_interval: Some(2 * election_timeout_max),
         // The committed index is not saved, so a restarted leader could otherwise serve older state.
         enable_leader_restore: Some(false),
+        // A learner may drop its replica on outdated news of its removal, and then starts again from a snapshot.
+        allow_log_reversion: Some(true),
         snapshot_policy: SnapshotPolicy::LogsSinceLast(snapshot_every),
         max_in_snapshot_log_to_keep: snapshot_every / 2,
         replication_lag_threshold: snapshot_every,

@@ -1,4 +1,5 @@
-//! The store as its user sees it. Any member takes any operation, and follows the range's leader until it is answered.
+//! The store as its user sees it, inside a member or outside the cluster. It follows each range's leader until it is
+//! answered.
 
 use std::{
     io,
@@ -9,9 +10,15 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use loam_proto::store::{
-    self as pb, answer::Response, call::Request, operation::Operation, outcome::Outcome, replica_server::ReplicaServer,
-    reply::Reply,
+use bytes::Bytes;
+use futures::{Stream, TryStreamExt, stream};
+use loam_identity::Credentials;
+use loam_proto::{
+    node::Peer,
+    store::{
+        self as pb, answer::Response, call::Request, command::Upkeep, operation::Operation, outcome::Outcome,
+        replica_server::ReplicaServer, reply::Reply,
+    },
 };
 use prost::Message;
 use tokio::{
@@ -21,23 +28,33 @@ use tokio::{
 use tonic::service::Routes;
 
 use crate::{
-    Bounds, Config, Key, Leader, OpenError, Partition, Record, Span, Status, StoreError, Txn,
-    group::{Group, NOT_LEADER, UNDECIDED},
+    Bounds, Config, Key, MemberId, OpenError, Partition, Record, Span, Status, StoreError, Table, Txn,
+    group::{NOT_LEADER, UNDECIDED},
     key::partition_of,
     machine::REMEMBER_MICROS,
     node::Node,
-    peer::{CallError, Service},
+    peer::{CallError, Peers, Service},
+    view::View,
 };
 
 /// Long enough for several elections, and well within the time for which request ids are remembered.
 const DEADLINE: Duration = Duration::from_secs(8);
-const RETRY_AFTER: Duration = Duration::from_millis(20);
+const RETRY_AFTER: Duration = Duration::from_millis(10);
 
 #[derive(Clone)]
 pub struct Store {
-    node: Arc<Node>,
+    pub(crate) peers: Arc<Peers>,
+    /// `None` outside the cluster.
+    node: Option<Arc<Node>>,
     /// How far the fastest clock that has written to the store is known to be ahead of ours.
     lag_micros: Arc<AtomicU64>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Leader {
+    Here,
+    Elsewhere(Peer),
+    Unknown,
 }
 
 #[derive(Debug, Default)]
@@ -47,37 +64,79 @@ pub struct Page {
     pub more: bool,
 }
 
+/// What one transaction wrote. `None` is a deletion.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Change {
+    pub revision: u64,
+    pub writes: Vec<(Key, Option<Bytes>)>,
+}
+
 impl Store {
-    /// Opens this member's disk. A new disk waits here for the other founders.
+    /// Opens a member's disk. A new disk waits here for the other founders, or until it has joined.
     pub async fn open(config: Config) -> Result<Self, OpenError> {
-        Ok(Self { node: Arc::new(Node::open(config).await?), lag_micros: Arc::default() })
+        let node = Node::open(config).await?;
+        Ok(Self::over(node.peers.clone(), Some(node)))
     }
 
-    /// What the other members call. It must be served at this member's address.
+    /// A client of the cluster that answers at any of `addresses`. It returns once it knows every range's leader.
+    pub async fn connect(credentials: &Credentials, addresses: &[String]) -> Result<Self, StoreError> {
+        let attempts = async {
+            loop {
+                if let Ok(cluster) = Peers::discover(credentials, addresses).await {
+                    let store = Self::over(Peers::new(credentials.clone(), cluster, None, Vec::new()), None);
+                    // The roll may be about to get the members' new addresses.
+                    if store.wait_until("", Duration::from_secs(1), View::is_complete).await.is_ok() {
+                        return store;
+                    }
+                }
+                sleep(RETRY_AFTER).await;
+            }
+        };
+        timeout(DEADLINE, attempts).await.map_err(|_| StoreError::Unavailable)
+    }
+
+    pub(crate) fn over(peers: Arc<Peers>, node: Option<Arc<Node>>) -> Self {
+        Self { peers, node, lag_micros: Arc::default() }
+    }
+
+    /// What members and admins call. A member must serve it at its address.
     pub fn routes(&self) -> Routes {
-        Routes::new(ReplicaServer::new(Service(self.node.clone())).max_decoding_message_size(usize::MAX))
+        let service = |node| Routes::new(ReplicaServer::new(Service(node)).max_decoding_message_size(usize::MAX));
+        self.node.clone().map(service).unwrap_or_default()
     }
 
-    /// Must be polled for the member to work. Returns only if the member must stop, as after a failed fsync.
+    /// Must be polled for a member to work. Returns only if it must stop, as after a failed fsync.
     pub async fn run(&self) -> io::Error {
-        self.node.run().await
+        match &self.node {
+            Some(node) => node.run(self).await,
+            None => std::future::pending().await,
+        }
     }
 
-    pub async fn shutdown(&self) {
-        self.node.shutdown().await;
+    /// For a member that is about to stop: passes on its leaderships, so that nobody waits for an election.
+    pub async fn hand_over(&self) {
+        if let Some(node) = &self.node {
+            node.hand_over().await;
+        }
     }
 
     /// A linearizable read.
     pub async fn get(&self, key: &Key) -> Result<Option<Record>, StoreError> {
-        let mut found = self.read(key.partition.0.as_bytes(), Operation::Get(key.encode())).await?;
+        let mut found = self.ask(&key.partition, Operation::Get(key.encode())).await?;
         Ok(found.rows.pop().map(|row| Record::decode(row.value)))
+    }
+
+    /// The revision of the partition's latest write. Read it before a list, and a watch from it misses nothing.
+    pub async fn revision(&self, partition: &Partition) -> Result<u64, StoreError> {
+        Ok(self.get(&Key::new(Table::HEADS, partition.clone(), "")).await?.map_or(0, |head| head.revision))
     }
 
     /// The first rows of `span`, at most `limit`. The rows of one partition are read at one instant.
     pub async fn scan(&self, mut span: Span, limit: u32) -> Result<Page, StoreError> {
         while !span.is_empty() {
+            let partition = Partition(String::from_utf8_lossy(partition_of(&span.start)).into());
             let scan = pb::Scan { span: Some(span.clone().into()), limit };
-            let pb::Rows { rows, next } = self.read(partition_of(&span.start), Operation::Scan(scan)).await?;
+            let pb::Rows { rows, next } = self.ask(&partition, Operation::Scan(scan)).await?;
             if !rows.is_empty() || next.is_empty() {
                 let rows = rows.into_iter().filter_map(|row| Some((Key::decode(&row.key)?, Record::decode(row.value))));
                 return Ok(Page { rows: rows.collect(), more: !next.is_empty() });
@@ -87,95 +146,139 @@ impl Store {
         Ok(Page::default())
     }
 
+    /// Every change to `partition` after revision `after`, in order and once each. It waits out elections and splits,
+    /// and ends only with [`StoreError::Compacted`].
+    pub fn watch(
+        &self,
+        partition: Partition,
+        after: u64,
+    ) -> impl Stream<Item = Result<Change, StoreError>> + Send + use<> {
+        let pages = stream::try_unfold((self.clone(), partition, after), async |(store, partition, after)| {
+            let changes = match store.execute(&partition, Operation::ChangesAfter(after), &mut false).await {
+                Ok(Reply::Changes(page)) => page.changes,
+                Ok(_) => return Err(StoreError::Compacted),
+                Err(_) => Vec::new(),
+            };
+            let last = changes.last().map_or(after, |change| change.revision);
+            let key = |write: &pb::Write| Some(Key::new(Table::writable(write.table)?, partition.clone(), &write.name));
+            let change = |change: pb::Change| {
+                let writes = change.writes.into_iter().filter_map(|write| Some((key(&write)?, write.value))).collect();
+                Ok(Change { revision: change.revision, writes })
+            };
+            Ok(Some((stream::iter(changes.into_iter().map(change).collect::<Vec<_>>()), (store, partition, last))))
+        });
+        pages.try_flatten()
+    }
+
     /// Applies `txn` at most once, and returns its revision when a majority has it on disk.
     pub async fn commit(&self, Txn(mut command): Txn) -> Result<u64, StoreError> {
+        let partition = Partition(command.partition.clone());
         loop {
-            (command.stamp, command.nonce) = (now_micros() + self.lag_micros.load(Relaxed), rand::random());
-            let operation = Operation::Commit(command.encode_to_vec().into());
+            (command.stamp, command.nonce) =
+                (now_micros().saturating_add(self.lag_micros.load(Relaxed)), rand::random());
             let mut maybe_applied = false;
-            let reply = self.execute(command.partition.as_bytes(), operation, &mut maybe_applied).await;
-            match reply.and_then(|reply| if let Reply::Outcome(reply) = reply { reply.outcome } else { None }) {
-                Some(Outcome::Committed(revision)) => return Ok(revision),
-                Some(Outcome::GuardFailed(guard)) => return Err(StoreError::Conflict(guard as usize)),
-                _ if maybe_applied => return Err(StoreError::Unknown),
+            let reply =
+                self.execute(&partition, Operation::Commit(command.encode_to_vec().into()), &mut maybe_applied).await;
+            match reply.map(|reply| if let Reply::Outcome(reply) = reply { reply.outcome } else { None }) {
+                Ok(Some(Outcome::Committed(revision))) => return Ok(revision),
+                Ok(Some(Outcome::GuardFailed(guard))) => return Err(StoreError::Conflict(guard as usize)),
                 // The only copy of the request was refused, so it can safely go again under a new id.
-                Some(Outcome::TooOld(floor)) => {
-                    self.lag_micros.fetch_max((floor + REMEMBER_MICROS).saturating_sub(now_micros()), Relaxed);
+                Ok(Some(Outcome::TooOld(floor))) if !maybe_applied => {
+                    self.lag_micros
+                        .fetch_max(floor.saturating_add(REMEMBER_MICROS).saturating_sub(now_micros()), Relaxed);
                 }
-                Some(Outcome::WrongRange(_)) | None => return Err(StoreError::Unavailable),
+                Err(refusal) if !maybe_applied => return Err(refusal),
+                _ => return Err(StoreError::Unknown),
             }
         }
     }
 
-    async fn read(&self, partition: &[u8], operation: Operation) -> Result<pb::Rows, StoreError> {
-        match self.execute(partition, operation, &mut false).await {
-            Some(Reply::Rows(rows)) => Ok(rows),
-            _ => Err(StoreError::Unavailable),
+    pub(crate) async fn upkeep(&self, partition: &Partition, upkeep: Upkeep) -> Result<u64, StoreError> {
+        self.commit(Txn(pb::Command { partition: partition.0.clone(), upkeep: Some(upkeep), ..Default::default() }))
+            .await
+    }
+
+    pub(crate) async fn ask(&self, partition: &Partition, operation: Operation) -> Result<pb::Rows, StoreError> {
+        match self.execute(partition, operation, &mut false).await? {
+            Reply::Rows(rows) => Ok(rows),
+            _ => Err(StoreError::Malformed),
         }
     }
 
     /// Repeats `operation` until a leader answers it, and notes if an attempt was left `undecided`.
-    async fn execute(&self, partition: &[u8], operation: Operation, undecided: &mut bool) -> Option<Reply> {
-        let group = self.node.owner(partition)?;
+    async fn execute(
+        &self,
+        partition: &Partition,
+        operation: Operation,
+        undecided: &mut bool,
+    ) -> Result<Reply, StoreError> {
         let attempts = async {
-            let mut leader = group.leader.subscribe();
+            let mut views = self.peers.view.subscribe();
             loop {
-                let member = *leader.borrow_and_update();
+                let leader = views.borrow_and_update().leader_of(&partition.0);
                 // The deadline can strike in the middle of an attempt.
                 let before = std::mem::replace(undecided, true);
+                let operation = pb::Operation { partition: partition.0.clone(), operation: Some(operation.clone()) };
                 let reply = tokio::select! {
                     biased;
-                    reply = self.attempt(group, member, operation.clone()) => reply,
-                    _ = leader.changed() => continue,
+                    reply = self.attempt(leader, operation) => reply,
+                    _ = views.wait_for(|view| view.leader_of(&partition.0).is_some_and(|now| Some(now) != leader)) => continue,
                 };
                 *undecided = before || reply == UNDECIDED;
                 match reply {
-                    Reply::Rows(_) | Reply::Outcome(_) => return reply,
-                    Reply::NotLeader(_) | Reply::Undecided(_) => tokio::select! {
-                        () = sleep(RETRY_AFTER) => {}
-                        _ = leader.changed() => {}
-                    },
+                    Reply::NotLeader(_) | Reply::Undecided(_) => {}
+                    Reply::Outcome(pb::Outcome { outcome: Some(Outcome::WrongRange(_)) }) => {}
+                    Reply::Overloaded(_) => return Err(StoreError::Overloaded),
+                    Reply::DiskFull(_) => return Err(StoreError::DiskFull),
+                    Reply::Malformed(_) => return Err(StoreError::Malformed),
+                    answer => return Ok(answer),
                 }
+                let _ = timeout(RETRY_AFTER, views.changed()).await;
             }
         };
-        timeout(DEADLINE, attempts).await.ok()
+        timeout(DEADLINE, attempts).await.unwrap_or(Err(StoreError::Unavailable))
     }
 
-    async fn attempt(&self, group: &Group, leader: Option<u64>, operation: Operation) -> Reply {
-        let Some(leader) = leader else { return NOT_LEADER };
-        if leader == self.node.me.member {
-            return group.execute(operation).await;
-        }
-        let request = Request::Operation(pb::Operation { operation: Some(operation) });
-        match self.node.links.call(leader, group.machine.group, request).await {
-            Ok(Response::Reply(pb::Reply { reply: Some(reply) })) => reply,
-            Err(CallError::NotSent) => NOT_LEADER,
-            _ => UNDECIDED,
+    async fn attempt(&self, leader: Option<MemberId>, operation: pb::Operation) -> Reply {
+        match (leader, &self.node) {
+            (None, _) => NOT_LEADER,
+            (Some(leader), Some(node)) if leader == node.me => Box::pin(node.execute(operation)).await,
+            (Some(leader), _) => match self.peers.call(leader, 0, Request::Operation(operation)).await {
+                Ok(Response::Reply(pb::Reply { reply: Some(reply) })) => reply,
+                Err(CallError::NotSent) => NOT_LEADER,
+                _ => UNDECIDED,
+            },
         }
     }
 
-    /// Who leads `partition`, as far as this member knows. A hint: only guards make a write safe.
+    /// Who leads `partition`, as far as is known here. A hint: only guards make a write safe.
     pub fn leader(&self, partition: &Partition) -> Leader {
-        self.node.owner(partition.0.as_bytes()).map_or(Leader::Unknown, |group| self.node.leader_of(group))
+        let view = self.peers.view.borrow();
+        match view.leader_of(&partition.0).and_then(|id| view.member(id)) {
+            Some(member) if Some(member.id) == self.peers.me => Leader::Here,
+            Some(member) => Leader::Elsewhere(self.peers.whereabouts(member)),
+            None => Leader::Unknown,
+        }
     }
 
     /// The ranges of atespaces that this member believes it leads.
     pub fn led(&self) -> Vec<Bounds> {
-        let led = self.node.groups().filter(|group| self.node.leader_of(group) == Leader::Here);
-        led.map(|group| group.bounds()).filter(|bounds| !bounds.is_system()).collect()
+        let view = self.peers.view.borrow();
+        let led = view.ranges.values().filter(|range| range.leader.is_some() && range.leader == self.peers.me);
+        led.map(|range| range.bounds.clone()).filter(|bounds| !bounds.is_system()).collect()
     }
 
-    /// Ticks whenever a range's leader changes.
+    /// Ticks whenever a leader, a range or a member changes.
     pub fn elections(&self) -> watch::Receiver<()> {
-        self.node.elections.subscribe()
+        self.peers.ticks.subscribe()
     }
 
     pub fn cluster_id(&self) -> u64 {
-        self.node.me.cluster
+        self.peers.cluster
     }
 
     pub fn status(&self) -> Status {
-        self.node.status()
+        self.peers.current().status()
     }
 }
 

@@ -1,15 +1,15 @@
 //! The long-running roles. `loam up` starts them as its children.
 
-use std::{convert::Infallible, net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
+use std::{convert::Infallible, net::SocketAddr, path::PathBuf, pin::pin, sync::Arc, time::Duration};
 
 use anyhow::{Context, Result};
-use clap::{Args, Subcommand};
+use clap::{Args, Subcommand, value_parser};
 use futures::FutureExt;
 use loam_identity::{CredentialFiles, Credentials};
 use loam_proto::{node::Peer, v1::WorkerResources};
 use loam_sandbox::{gvisor::Gvisor, worker};
 use loam_snapshot::Bucket;
-use loam_statestore::Store;
+use loam_statestore::{EngineKind, Store, Tuning};
 use tokio::net::TcpListener;
 use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
@@ -51,7 +51,7 @@ pub(super) struct Server {
     /// Where this member keeps its log and state
     #[arg(long)]
     dir: PathBuf,
-    /// Every server, this one included
+    /// This server and the others; those named at a cluster's first start found it, and a later one joins through them
     #[arg(long, required = true, value_name = "NAME=HOST:PORT", value_parser = peer, value_delimiter = ',')]
     peers: Vec<Peer>,
     /// A directory that all servers share and that outlives their disks; it lets the cluster be founded only once
@@ -61,8 +61,26 @@ pub(super) struct Server {
     #[arg(long, value_name = "URL")]
     snapshots: String,
     /// How long a worker may go unheard before its actors are given up
-    #[arg(long, default_value_t = 10, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(3..=3600))]
+    #[arg(long, default_value_t = 10, value_name = "SECONDS", value_parser = value_parser!(u64).range(3..=3600))]
     lease: u64,
+    /// What keeps the applied state: fjall or sled
+    #[arg(long, default_value_t)]
+    engine: EngineKind,
+    /// The replicas of a range are spread over zones
+    #[arg(long, default_value = "", hide_default_value = true)]
+    zone: String,
+    /// How many replicas each range has; give every server the same
+    #[arg(long, default_value_t = 3, value_name = "N", value_parser = value_parser!(u8).range(1..=9))]
+    replicas: u8,
+    /// How many entries a range logs between two Raft snapshots
+    #[arg(long, default_value_t = Tuning::default().snapshot_every, value_name = "ENTRIES", value_parser = value_parser!(u64).range(2..))]
+    snapshot_every: u64,
+    /// A larger range is split
+    #[arg(long, default_value_t = Tuning::default().split_bytes >> 20, value_name = "MIB", value_parser = value_parser!(u64).range(1..1 << 30))]
+    split_size: u64,
+    /// With less free disk, writes are refused
+    #[arg(long, default_value_t = Tuning::default().min_free_bytes >> 20, value_name = "MIB", value_parser = value_parser!(u64).range(..1 << 30))]
+    min_free: u64,
 }
 
 #[derive(Args)]
@@ -146,10 +164,10 @@ impl Process {
 impl Role {
     pub async fn run(self) -> Result<()> {
         let mut signals = StopSignals::listen()?;
-        // Only a worker has anything to put away first. The others must survive being killed anyway.
+        // Agents and routers have nothing to put away first.
         let serving = match self {
             Self::Worker(worker) => return worker.serve(signals.next()).await,
-            Self::Server(server) => server.serve().boxed_local(),
+            Self::Server(server) => return server.serve(signals.next()).await,
             Self::Agent(agent) => agent.serve().boxed_local(),
             Self::Router(router) => router.serve().boxed_local(),
         };
@@ -161,19 +179,37 @@ impl Role {
 }
 
 impl Server {
-    async fn serve(self) -> Result<Infallible> {
+    async fn serve(self, stop: impl Future<Output = ()>) -> Result<()> {
         let (credentials, listener) = self.process.start().await?;
-        let bucket = Bucket::open(&self.snapshots)?;
-        let store = Store::open(loam_statestore::Config {
+        let (bucket, mut stop) = (Bucket::open(&self.snapshots)?, pin!(stop));
+        let config = loam_statestore::Config {
             dir: self.dir,
             credentials: credentials.clone(),
             servers: self.peers,
             founding: self.founding,
-            snapshot_every: loam_statestore::Config::SNAPSHOT_EVERY,
-        });
-        let config =
-            loam_apiserver::Config { credentials, store: store.await?, bucket, lease: Duration::from_secs(self.lease) };
-        Err(tokio::spawn(loam_apiserver::run(config, listener)).await?).context("the state store has stopped")
+            zone: self.zone,
+            engine: self.engine,
+            tuning: Tuning {
+                replicas: self.replicas.into(),
+                snapshot_every: self.snapshot_every,
+                split_bytes: self.split_size << 20,
+                min_free_bytes: self.min_free << 20,
+                ..Tuning::default()
+            },
+        };
+        let store = tokio::select! {
+            store = Store::open(config) => store?,
+            () = &mut stop => return Ok(()),
+        };
+        let lease = Duration::from_secs(self.lease);
+        let serving = tokio::spawn(loam_apiserver::run(
+            loam_apiserver::Config { credentials, store: store.clone(), bucket, lease },
+            listener,
+        ));
+        tokio::select! {
+            failure = serving => Err(failure?).context("the state store has stopped"),
+            () = stop.then(|()| store.hand_over()) => Ok(()),
+        }
     }
 }
 

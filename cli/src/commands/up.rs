@@ -7,6 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, value_parser};
 use loam_proto::v1::WorkerState;
 use loam_snapshot::Bucket;
+use loam_statestore::EngineKind;
 
 use super::{RunscOption, label};
 use crate::{
@@ -43,6 +44,9 @@ pub(super) struct Up {
     /// Where snapshots go: a directory, or an s3://, gs:// or az:// URL [default: DIR/snapshots]
     #[arg(long, value_name = "URL")]
     snapshots: Option<String>,
+    /// What keeps the servers' applied state: fjall or sled [default: fjall]
+    #[arg(long)]
+    engine: Option<EngineKind>,
     /// The router's port; the other roles take the ports after it [default: free ones]
     #[arg(long, value_parser = value_parser!(u16).range(1..=65_000))]
     port: Option<u16>,
@@ -102,13 +106,18 @@ impl Up {
             .map(|url| Some(url).filter(|url| Bucket::url_for(&layout.snapshots()).ok().as_ref() != Some(url)));
         let mut shape = match Shape::load(layout)? {
             Some(last) => last,
-            None => Shape::new(self.servers.unwrap_or(3), snapshots.clone().flatten()),
+            None => Shape::new(self.servers.unwrap_or(3), self.engine.unwrap_or_default(), snapshots.clone().flatten()),
         };
         let dir = layout.0.display();
         ensure!(
             self.servers.is_none_or(|n| n == shape.servers),
             "the cluster in {dir} has {} servers; leave out --servers",
             shape.servers
+        );
+        ensure!(
+            self.engine.is_none_or(|asked| asked == shape.engine),
+            "the cluster in {dir} uses {}; leave out --engine",
+            shape.engine
         );
         if snapshots.is_some_and(|asked| asked != shape.snapshots) {
             let kept = shape.snapshots.unwrap_or_else(|| layout.snapshots());

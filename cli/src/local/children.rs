@@ -52,6 +52,7 @@ pub fn prepare(layout: &Layout, shape: &Shape, runsc: Option<&Path>) -> Result<V
         }
         if role == Role::Server {
             set("peers", &(0..shape.servers).map(|number| peer(role, number)).join(","));
+            set("engine", &shape.engine);
             set("founding", &layout.0.join("ca/founding").display());
         }
         if role == Role::Worker {

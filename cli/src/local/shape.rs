@@ -8,6 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, ensure};
 use loam_identity::Role;
+use loam_statestore::EngineKind;
 use serde::{Deserialize, Serialize};
 
 use super::Layout;
@@ -21,6 +22,7 @@ const FREE_CHOICE: Range<u16> = 10_000..32_000;
 pub struct Shape {
     format: u32,
     pub servers: u16,
+    pub engine: EngineKind,
     pub workers: u16,
     pub worker_actors: i32,
     pub labels: Vec<WorkerLabel>,
@@ -40,8 +42,17 @@ pub struct WorkerLabel {
 impl Shape {
     pub const MAX_SERVERS: u16 = 9;
 
-    pub fn new(servers: u16, snapshots: Option<String>) -> Self {
-        Self { format: FORMAT, servers, workers: 2, worker_actors: 1000, labels: Vec::new(), snapshots, port: None }
+    pub fn new(servers: u16, engine: EngineKind, snapshots: Option<String>) -> Self {
+        Self {
+            format: FORMAT,
+            servers,
+            engine,
+            workers: 2,
+            worker_actors: 1000,
+            labels: Vec::new(),
+            snapshots,
+            port: None,
+        }
     }
 
     pub fn load(layout: &Layout) -> Result<Option<Self>> {

@@ -6,7 +6,8 @@ use fjall::{Database, Guard, Keyspace, KeyspaceCreateOptions, PersistMode, Reada
 use super::{Batch, Engine, Rows, View};
 use crate::Span;
 
-const CACHE_BYTES: u64 = 256 << 20;
+/// For index and filter blocks mostly: rows have a cache of their own.
+const CACHE_BYTES: u64 = 128 << 20;
 
 pub(crate) struct Fjall {
     database: Database,

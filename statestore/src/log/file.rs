@@ -17,7 +17,7 @@ use std::{
 use bytes::{Buf, Bytes};
 use fs_err::{File, os::unix::fs::FileExt};
 
-use crate::OpenError;
+use crate::{OpenError, planted::Bug};
 
 const MAGIC: &[u8; 8] = b"LOAM-LOG";
 const FORMAT: u32 = 1;
@@ -78,7 +78,7 @@ impl LogFile {
 
     pub fn append(&mut self, payload: &[u8]) -> io::Result<()> {
         self.write(payload)?;
-        self.file.sync_data()
+        if Bug::EarlyAck.is_planted() { Ok(()) } else { self.file.sync_data() }
     }
 
     fn write(&mut self, payload: &[u8]) -> io::Result<()> {

@@ -6,7 +6,7 @@ use std::{
     sync::Arc,
 };
 
-use loam_proto::store::log_record::Change;
+use loam_proto::store::{self as pb, log_record::Change};
 use openraft::{
     LogState, RaftLogReader,
     storage::{IOFlushed, RaftLogStorage},
@@ -27,6 +27,21 @@ pub(crate) struct GroupLog {
 }
 
 impl GroupLog {
+    pub fn last(&self) -> Option<pb::LogId> {
+        self.log.read(self.group, |state| state.last())
+    }
+
+    /// Drops all but the vote, for a replica that is removed.
+    pub async fn clear(&self) -> io::Result<()> {
+        self.change_durably(Change::Clear(pb::Nothing {})).await
+    }
+
+    async fn change_durably(&self, change: Change) -> io::Result<()> {
+        let (synced, wait) = Types::oneshot();
+        self.log.change(self.group, [change], IOFlushed::signal(synced));
+        wait.await.map_err(io::Error::other)?
+    }
+
     fn entries(&self, indexes: Range<u64>, mut budget: usize) -> Vec<Entry> {
         self.log.read(self.group, |state| {
             let within = state.entries(indexes).take_while(|entry| {
@@ -76,9 +91,7 @@ impl RaftLogStorage<Types> for GroupLog {
     }
 
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
-        let (synced, wait) = Types::oneshot();
-        self.log.change(self.group, [Change::Vote(vote.to_wire())], IOFlushed::signal(synced));
-        wait.await.map_err(io::Error::other)?
+        self.change_durably(Change::Vote(vote.to_wire())).await
     }
 
     async fn append<I: IntoIterator<Item = Entry>>(&mut self, entries: I, synced: IOFlushed<Types>) -> io::Result<()> {

@@ -24,6 +24,7 @@ impl GroupState {
                 self.entries.push_back(entry);
             }
             Change::TruncateFrom(index) => self.entries.truncate(self.position(index)),
+            Change::Clear(_) => *self = Self { vote: self.vote, ..Self::default() },
             Change::Purge(id) => {
                 self.entries.drain(..self.position(id.index + 1));
                 self.purged = Some(id);

@@ -6,43 +6,76 @@
 
 use std::io;
 
-use bytes::Buf;
-use loam_proto::store::{self as pb, guard::Condition, outcome::Outcome};
+use bytes::{Buf, Bytes};
+use loam_proto::{
+    Name,
+    store::{self as pb, guard::Condition, outcome::Outcome},
+};
 use prost::Message;
 
 use super::staged::Staged;
-use crate::{Bounds, Record, Span, Table, key};
+use crate::{Record, Span, Table, key, planted::Bug};
 
 /// How long before a partition's newest request the others are remembered.
 pub(crate) const REMEMBER_MICROS: u64 = 30_000_000;
-/// Old requests are dropped a second's worth at a time.
-const FORGET_STEP_MICROS: u64 = 1_000_000;
+/// Old requests are dropped this much at a time.
+const FORGET_STEP_MICROS: u64 = 5_000_000;
+const MAX_NAME_BYTES: usize = 1024;
 
+/// A partition's own record.
 #[derive(Clone, Copy, Default)]
-struct Head {
-    revision: u64,
+pub(crate) struct Head {
+    pub revision: u64,
     /// Requests stamped below this are forgotten.
     floor: u64,
+    /// No request stamped above this has been seen, which spares most of them a look-up.
+    newest: u64,
 }
 
-pub(super) fn apply(state: &mut Staged<'_>, bounds: &Bounds, command: pb::Command) -> io::Result<Outcome> {
-    let partition = command.partition.as_str();
-    if !bounds.contains(partition.as_bytes()) {
-        return Ok(Outcome::WrongRange(pb::Nothing {}));
+impl Head {
+    pub fn key(partition: &str) -> Bytes {
+        key::encode(Table::HEADS, partition, b"")
     }
-    let head_key = key::encode(Table::HEADS, partition, b"");
-    let head = state.get(&head_key)?.map(|mut head| Head { revision: head.get_u64(), floor: head.get_u64() });
-    let mut head = head.unwrap_or_default();
+
+    /// It is stored as a record of the partition's revision.
+    pub fn decode(stored: Option<Bytes>) -> Self {
+        let decode = |mut head: Bytes| Self { revision: head.get_u64(), floor: head.get_u64(), newest: head.get_u64() };
+        stored.map(decode).unwrap_or_default()
+    }
+}
+
+/// Whether `apply` can take it. A command that it cannot would stop every replica, so none may reach the log.
+pub(crate) fn is_well_formed(command: &pb::Command) -> bool {
+    let atespace = command.partition.parse::<Name>().is_ok();
+    let mut tables =
+        command.guards.iter().map(|guard| guard.table).chain(command.writes.iter().map(|write| write.table));
+    let mut names =
+        command.guards.iter().map(|guard| &guard.name).chain(command.writes.iter().map(|write| &write.name));
+    (atespace || command.partition.is_empty())
+        && tables.all(|table| Table::writable(table).is_some())
+        && names.all(|name| name.len() <= MAX_NAME_BYTES)
+        && command.guards.iter().all(|guard| guard.condition.is_some())
+}
+
+/// Also returns whether this call is the one that made the writes.
+pub(super) fn apply(state: &mut Staged<'_>, command: &pb::Command) -> io::Result<(Outcome, bool)> {
+    let partition = command.partition.as_str();
+    let head_key = Head::key(partition);
+    let mut head = Head::decode(state.get(&head_key)?);
     if command.stamp < head.floor {
-        return Ok(Outcome::TooOld(head.floor));
+        return Ok((Outcome::TooOld(head.floor), false));
     }
     let request_key = |stamp: u64, nonce: u64| key::encode(Table::REQUESTS, partition, &two_numbers(stamp, nonce));
     let request = request_key(command.stamp, command.nonce);
-    if let Some(remembered) = state.get(&request)? {
-        return pb::Outcome::decode(remembered)?.outcome.ok_or_else(|| io::Error::other("a request has no outcome"));
+    if command.stamp <= head.newest
+        && !Bug::DoubleApply.is_planted()
+        && let Some(remembered) = state.get(&request)?
+    {
+        let outcome = pb::Outcome::decode(remembered)?.outcome;
+        return Ok((outcome.ok_or_else(|| io::Error::other("a request has no outcome"))?, false));
     }
 
-    let outcome = match first_failed_guard(state, &command)? {
+    let outcome = match first_failed_guard(state, command)? {
         Some(guard) => Outcome::GuardFailed(guard),
         None => {
             head.revision += 1;
@@ -62,8 +95,9 @@ pub(super) fn apply(state: &mut Staged<'_>, bounds: &Bounds, command: pb::Comman
         state.keys(old).collect::<io::Result<Vec<_>>>()?.into_iter().for_each(|request| state.set(request, None));
         head.floor = floor;
     }
-    state.set(head_key, Some(two_numbers(head.revision, head.floor).into()));
-    Ok(outcome)
+    let rest = two_numbers(head.floor, head.newest.max(command.stamp));
+    state.set(head_key, Some(Record::encode(head.revision, &rest)));
+    Ok((outcome, matches!(outcome, Outcome::Committed(_))))
 }
 
 fn first_failed_guard(state: &Staged<'_>, command: &pb::Command) -> io::Result<Option<u32>> {
@@ -83,85 +117,13 @@ fn first_failed_guard(state: &Staged<'_>, command: &pb::Command) -> io::Result<O
     Ok(None)
 }
 
-fn stored_key(table: u32, partition: &str, name: &str) -> io::Result<bytes::Bytes> {
+fn stored_key(table: u32, partition: &str, name: &str) -> io::Result<Bytes> {
     Ok(key::encode(Table(table.try_into().map_err(io::Error::other)?), partition, name.as_bytes()))
 }
 
-fn two_numbers(first: u64, second: u64) -> Vec<u8> {
-    [first.to_be_bytes(), second.to_be_bytes()].concat()
+fn two_numbers(first: u64, second: u64) -> [u8; 16] {
+    (u128::from(first) << 64 | u128::from(second)).to_be_bytes()
 }
 
 #[cfg(test)]
-mod tests {
-    use std::collections::BTreeMap;
-
-    use bytes::Bytes;
-
-    use super::*;
-    use crate::{Key, Partition, Txn};
-
-    #[derive(Default)]
-    struct Replica(BTreeMap<Bytes, Bytes>);
-
-    impl Replica {
-        fn run<const N: usize>(&mut self, batch: [(u64, Txn); N]) -> [Outcome; N] {
-            let mut staged = Staged::over(&self.0);
-            let command = |(stamp, txn): (u64, Txn)| pb::Command { stamp, ..txn.0 };
-            let outcomes = batch.map(|request| apply(&mut staged, &Bounds::system(), command(request)).unwrap());
-            for (key, value) in staged.into_batch() {
-                match value {
-                    Some(value) => self.0.insert(key, value),
-                    None => self.0.remove(&key),
-                };
-            }
-            outcomes
-        }
-    }
-
-    fn key(name: &str) -> Key {
-        Key::new(Table::new(0), Partition::SYSTEM, name)
-    }
-
-    fn txn() -> Txn {
-        Txn::new(Partition::SYSTEM)
-    }
-
-    fn create(name: &str) -> Txn {
-        txn().if_absent(&key(name)).put(&key(name), "v")
-    }
-
-    #[test]
-    fn a_retry_gets_the_first_answer_and_changes_nothing() {
-        let mut replica = Replica::default();
-        let first = replica.run([(1, create("a")), (2, create("a")), (3, txn().delete(&key("a")))]);
-        assert_eq!(first, [Outcome::Committed(1), Outcome::GuardFailed(0), Outcome::Committed(2)]);
-        assert_eq!(replica.run([(1, create("a")), (2, create("a"))]), first[..2]);
-        assert!(!replica.0.contains_key(&key("a").encode()));
-    }
-
-    #[test]
-    fn a_forgotten_request_is_refused_and_takes_no_room() {
-        let mut replica = Replica::default();
-        let later = REMEMBER_MICROS + FORGET_STEP_MICROS;
-        replica.run([(1, create("a")), (later, txn().delete(&key("a")))]);
-        assert_eq!(replica.run([(1, create("a"))]), [Outcome::TooOld(FORGET_STEP_MICROS)]);
-        assert_eq!(replica.0.keys().filter(|key| key[0] == Table::REQUESTS.0).count(), 1);
-    }
-
-    #[test]
-    fn a_guard_sees_earlier_entries_of_its_own_batch() {
-        let mut replica = Replica::default();
-        replica.run([(1, create("dir/a"))]);
-        let empty = || txn().if_none_with_prefix(&key("dir/"));
-        let delete = txn().delete(&key("dir/a"));
-        let [before, _, between, _, after] =
-            replica.run([(2, empty()), (3, delete), (4, empty()), (5, create("dir/b")), (6, empty())]);
-        assert_eq!([before, between, after], [Outcome::GuardFailed(0), Outcome::Committed(3), Outcome::GuardFailed(0)]);
-    }
-
-    #[test]
-    fn another_ranges_partition_is_refused() {
-        let foreign = Txn::new(Partition("demo".into()));
-        assert_eq!(Replica::default().run([(1, foreign)]), [Outcome::WrongRange(pb::Nothing {})]);
-    }
-}
+mod tests;

@@ -16,7 +16,7 @@ use loam_proto::store as pb;
 use prost::Message;
 use tempfile::NamedTempFile;
 
-use super::{bounds_of, save_applied};
+use super::{bounds_of, read_applied, save_applied};
 use crate::{
     Bounds, Span, Table,
     engine::{Batch, Engine, Rows, View},
@@ -70,7 +70,7 @@ impl SnapshotData {
     }
 }
 
-fn rows(view: &dyn View, bounds: Bounds) -> Rows<'_> {
+pub(crate) fn rows(view: &dyn View, bounds: Bounds) -> Rows<'_> {
     Box::new(Table::partitioned().flat_map(move |table| view.scan(Span::within(table, &bounds))))
 }
 
@@ -124,14 +124,21 @@ pub(super) fn finish_installs(engine: &dyn Engine, dir: &Path) -> io::Result<()>
     Ok(())
 }
 
+pub(super) fn clear(engine: &dyn Engine, bounds: Bounds) -> io::Result<()> {
+    for old in &rows(engine, bounds).chunks(DELETES_PER_BATCH) {
+        engine.write(old.map_ok(|(key, _)| (key, None)).collect::<io::Result<Batch>>()?)?;
+    }
+    Ok(())
+}
+
 fn load(engine: &dyn Engine, dir: &Path, path: &Path) -> io::Result<pb::Applied> {
     let (mut group, mut applied) = Default::default();
     read_parts(path, |part| {
         if let Some(head) = part.head {
             (group, applied) = (head.group, head.applied.unwrap_or_default());
-            for old in &rows(engine, bounds_of(&applied)).chunks(DELETES_PER_BATCH) {
-                engine.write(old.map_ok(|(key, _)| (key, None)).collect::<io::Result<Batch>>()?)?;
-            }
+            // A replica that missed a split owns more than the snapshot does.
+            let old = read_applied(engine, group)?.filter(|old| old.last.is_some());
+            clear(engine, bounds_of(old.as_ref().unwrap_or(&applied)))?;
         }
         engine.write(part.rows.into_iter().map(|row| (row.key, Some(row.value))).collect())
     })?;

@@ -10,31 +10,33 @@ use tempfile::TempDir;
 
 use super::*;
 use crate::{
-    Key, Partition,
-    engine::Fjall,
+    EngineKind, Key, Partition, Span,
     log::{GroupLog, Log},
 };
 
-fn machine(dir: &Path) -> Machine {
-    let engine: Arc<dyn Engine> = Arc::new(Fjall::open(&dir.join("state")).unwrap());
-    Machine::create(&*engine, 1, Bounds::system()).unwrap();
-    Machine::open_all(&engine, dir.join("snapshots")).unwrap().remove(0)
+fn machine(kind: EngineKind, dir: &Path, applied: pb::Applied) -> Machine {
+    let disk = Disk::open(kind.open(&dir.join("state")).unwrap(), dir.join("snapshots")).unwrap();
+    disk.set(1, &applied).unwrap();
+    Machine::new(disk, 1, applied)
 }
 
-struct OnDisk;
-
-impl StoreBuilder<Types, GroupLog, Machine, TempDir> for OnDisk {
+impl StoreBuilder<Types, GroupLog, Machine, TempDir> for EngineKind {
     async fn build(&self) -> Result<(TempDir, GroupLog, Machine), StorageError<Types>> {
         let dir = tempfile::tempdir().unwrap();
-        let (log, machine) =
-            (GroupLog { log: Arc::new(Log::open(dir.path()).unwrap()), group: 1 }, machine(dir.path()));
+        let log = GroupLog { log: Arc::new(Log::open(dir.path()).unwrap()), group: 1 };
+        let machine = machine(*self, dir.path(), pb::Applied::default());
         Ok((dir, log, machine))
     }
 }
 
 #[tokio::test]
-async fn the_log_and_the_machine_pass_openrafts_suite() {
-    Suite::test_all(OnDisk).await.unwrap();
+async fn the_log_and_the_machine_pass_openrafts_suite_on_fjall() {
+    Suite::test_all(EngineKind::Fjall).await.unwrap();
+}
+
+#[tokio::test]
+async fn the_log_and_the_machine_pass_openrafts_suite_on_sled() {
+    Suite::test_all(EngineKind::Sled).await.unwrap();
 }
 
 #[test]
@@ -42,17 +44,18 @@ fn an_install_cut_short_is_finished_at_the_next_start_and_spares_other_ranges() 
     let key = |partition: &str, name| Key::new(Table::new(0), Partition(partition.into()), name).encode();
     let row = |key| (key, Some(Bytes::from("value")));
     let dirs = [(); 2].map(|()| tempfile::tempdir().unwrap());
-    let [leader, follower] = dirs.each_ref().map(|dir| machine(dir.path()));
-    leader.engine.write([row(key("", "new")), row(key("demo", "not sent"))].into()).unwrap();
-    follower.engine.write([row(key("", "stale")), row(key("demo", "kept"))].into()).unwrap();
+    let [leader, follower] =
+        dirs.each_ref().map(|dir| machine(EngineKind::Fjall, dir.path(), newborn(Bounds::system(), None)));
+    leader.disk.engine.write([row(key("", "new")), row(key("demo", "not sent"))].into()).unwrap();
+    follower.disk.engine.write([row(key("", "stale")), row(key("demo", "kept"))].into()).unwrap();
 
-    let mut spool = Spool::new(&follower.dir).unwrap();
+    let mut spool = Spool::new(&follower.disk.spools).unwrap();
     leader.snapshot().unwrap().snapshot.for_each_part(|part| spool.push(&part)).unwrap();
-    let spooled = fs_err::read_dir(&follower.dir).unwrap().next().unwrap().unwrap().path();
-    fs_err::copy(spooled, follower.dir.join("install-0")).unwrap();
-    Machine::open_all(&follower.engine, follower.dir.clone()).unwrap();
+    let spooled = fs_err::read_dir(&follower.disk.spools).unwrap().next().unwrap().unwrap().path();
+    fs_err::copy(spooled, follower.disk.spools.join("install-0")).unwrap();
+    Disk::open(follower.disk.engine.clone(), follower.disk.spools.clone()).unwrap();
 
-    let left = follower.engine.scan(Span::within(Table::new(0), &Bounds::default())).map(|row| row.unwrap().0);
+    let left = follower.disk.engine.scan(Span::within(Table::new(0), &Bounds::default())).map(|row| row.unwrap().0);
     assert_eq!(left.collect::<Vec<_>>(), [key("", "new"), key("demo", "kept")]);
-    assert_eq!(fs_err::read_dir(&follower.dir).unwrap().count(), 0);
+    assert_eq!(fs_err::read_dir(&follower.disk.spools).unwrap().count(), 0);
 }

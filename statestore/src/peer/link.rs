@@ -1,34 +1,22 @@
-//! The calling end.
+//! The calling end of the stream to one member.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    io,
-    sync::Arc,
-    time::Duration,
-};
+use std::{collections::HashMap, io, time::Duration};
 
 use futures::StreamExt;
-use loam_identity::{Credentials, Dialer, Role};
-use loam_proto::{
-    node::Peer,
-    store::{self as pb, answer::Response, call::Request, replica_client::ReplicaClient},
-};
+use loam_identity::Dialer;
+use loam_proto::store::{self as pb, answer::Response, call::Request, replica_client::ReplicaClient};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 use tokio_stream::wrappers::{ReceiverStream, UnboundedReceiverStream};
 use tonic::{Status, transport::Channel};
 
-use super::{Addressee, MAX_BATCH};
-use crate::{MemberId, machine::SnapshotData, raft::GroupId};
+use super::{Envelope, MAX_BATCH};
+use crate::{machine::SnapshotData, raft::GroupId};
 
 const RECONNECT_AFTER: Duration = Duration::from_millis(50);
 
-/// This member's link to each of the others.
-pub(crate) struct Links(BTreeMap<MemberId, Link>);
-
-struct Link {
-    to: Addressee,
-    name: String,
+pub(super) struct Link {
+    envelope: Envelope,
     dialer: Dialer,
     session: Mutex<Option<Session>>,
 }
@@ -48,47 +36,37 @@ pub(crate) enum CallError {
     NoAnswer,
 }
 
-impl Links {
-    pub fn new(credentials: &Credentials, cluster: u64, peers: impl Iterator<Item = (MemberId, Peer)>) -> Arc<Self> {
-        let link = |member, peer: Peer| Link {
-            to: Addressee { cluster, member },
-            dialer: credentials.dial(Role::Server, &peer),
-            name: peer.name,
-            session: Mutex::default(),
-        };
-        Arc::new(Self(peers.map(|(member, peer)| (member, link(member, peer))).collect()))
+/// On a connection of its own, so that a snapshot never delays a heartbeat.
+fn client(dialer: &Dialer) -> ReplicaClient<Channel> {
+    ReplicaClient::new(dialer.clone().channel()).max_decoding_message_size(usize::MAX)
+}
+
+/// What whoever answers at the dialer's address says of itself.
+pub(super) async fn greet(dialer: &Dialer) -> Result<pb::Description, Status> {
+    let mut answers = client(dialer).exchange(futures::stream::pending()).await?.into_inner();
+    answers.message().await?.and_then(|first| first.description).ok_or_else(|| Status::internal("no description"))
+}
+
+impl Link {
+    pub fn new(envelope: Envelope, dialer: Dialer) -> Self {
+        Self { envelope, dialer, session: Mutex::default() }
     }
 
-    pub async fn keep_connected(&self) {
-        futures::future::join_all(self.0.values().map(Link::keep_connected)).await;
-    }
-
-    pub fn is_connected(&self, member: MemberId) -> bool {
-        self.0.get(&member).is_some_and(|link| link.session.lock().is_some())
-    }
-
-    /// Calls that are first polled in some order are sent in that order.
-    pub async fn call(&self, member: MemberId, group: GroupId, request: Request) -> Result<Response, CallError> {
+    /// Queues the call at once, so calls are sent in the order in which they are made.
+    pub fn call(&self, group: GroupId, request: Request) -> Result<oneshot::Receiver<Response>, CallError> {
         let (answer, wait) = oneshot::channel();
-        {
-            let mut session = self.0.get(&member).ok_or(CallError::NotSent)?.session.lock();
-            let session = session.as_mut().ok_or(CallError::NotSent)?;
-            session.last_id += 1;
-            let call = pb::Call { id: session.last_id, group, request: Some(request) };
-            session.outbox.send(call).map_err(|_| CallError::NotSent)?;
-            session.waiting.insert(session.last_id, answer);
-        }
-        wait.await.map_err(|_| CallError::NoAnswer)
+        let mut session = self.session.lock();
+        let session = session.as_mut().ok_or(CallError::NotSent)?;
+        session.last_id += 1;
+        session
+            .outbox
+            .send(pb::Call { id: session.last_id, group, request: Some(request) })
+            .map_err(|_| CallError::NotSent)?;
+        session.waiting.insert(session.last_id, answer);
+        Ok(wait)
     }
 
-    pub async fn send_snapshot(
-        &self,
-        member: MemberId,
-        vote: pb::Vote,
-        data: SnapshotData,
-    ) -> Result<pb::Vote, Status> {
-        let link = self.0.get(&member).filter(|_| self.is_connected(member));
-        let link = link.ok_or_else(|| Status::unavailable("the member is not connected"))?;
+    pub async fn send_snapshot(&self, vote: pb::Vote, data: SnapshotData) -> Result<pb::Vote, Status> {
         let (parts, stream) = mpsc::channel(2);
         // If reading fails, the stream ends without its last part and the receiver throws it away.
         tokio::task::spawn_blocking(move || {
@@ -97,37 +75,37 @@ impl Links {
                 parts.blocking_send(part).map_err(io::Error::other)
             })
         });
-        Ok(link.client().install_snapshot(link.to.request(ReceiverStream::new(stream))).await?.into_inner())
-    }
-}
-
-impl Link {
-    /// On a connection of its own, so that a snapshot never delays a heartbeat.
-    fn client(&self) -> ReplicaClient<Channel> {
-        ReplicaClient::new(self.dialer.clone().channel()).max_decoding_message_size(usize::MAX)
+        Ok(client(&self.dialer).install_snapshot(self.envelope.around(ReceiverStream::new(stream))).await?.into_inner())
     }
 
-    async fn keep_connected(&self) {
+    /// Tells `heard` each description, and `None` when the connection is lost.
+    pub async fn keep_connected(&self, heard: impl Fn(Option<pb::Description>)) {
         loop {
-            let ended = self.converse().await;
-            if self.session.lock().take().is_some() {
-                tracing::warn!(
-                    to = self.name,
-                    why = ended.err().map(|status| loam_proto::chain(&status)),
-                    "lost a link"
-                );
+            let ended = self.converse(&heard).await;
+            if self.hang_up() {
+                let why = ended.err().map(|status| loam_proto::chain(&status));
+                tracing::warn!(to = format_args!("{:016x}", self.envelope.to), why, "lost a link");
+                heard(None);
             }
             tokio::time::sleep(RECONNECT_AFTER).await;
         }
     }
 
-    async fn converse(&self) -> Result<(), Status> {
+    /// Fails the calls in progress. Returns whether there was a connection.
+    pub fn hang_up(&self) -> bool {
+        self.session.lock().take().is_some()
+    }
+
+    async fn converse(&self, heard: &impl Fn(Option<pb::Description>)) -> Result<(), Status> {
         let (outbox, queued) = mpsc::unbounded_channel();
         let batches = UnboundedReceiverStream::new(queued).ready_chunks(MAX_BATCH).map(|calls| pb::Calls { calls });
-        let mut client = self.client();
-        let mut answers = client.exchange(self.to.request(batches)).await?.into_inner();
+        let mut client = client(&self.dialer);
+        let mut answers = client.exchange(self.envelope.around(batches)).await?.into_inner();
         *self.session.lock() = Some(Session { outbox, waiting: HashMap::new(), last_id: 0 });
         while let Some(batch) = answers.message().await? {
+            if batch.description.is_some() {
+                heard(batch.description);
+            }
             let mut session = self.session.lock();
             for answer in batch.answers {
                 let caller = session.as_mut().and_then(|session| session.waiting.remove(&answer.id));

@@ -1,18 +1,22 @@
 //! The answering end.
 
-use std::{sync::Arc, time::Duration};
+use std::{io, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
-use loam_proto::store::{self as pb, answer::Response as Answered, call::Request as Asked, replica_server::Replica};
+use loam_proto::store::{
+    self as pb, Standing, answer::Response as Answered, call::Request as Asked, replica_server::Replica,
+};
 use tokio::task::spawn_blocking;
+use tokio_stream::wrappers::WatchStream;
 use tonic::{Request, Response, Status, Streaming, codegen::BoxStream};
 
-use super::MAX_BATCH;
+use super::{Envelope, MAX_BATCH};
 use crate::{
-    group::{Group, UNDECIDED},
-    machine::{Snapshot, SnapshotData, Spool},
+    MemberId,
+    group::UNDECIDED,
+    machine::Spool,
     node::Node,
-    raft::Wire,
+    raft::{GroupId, Wire},
 };
 
 /// A leader that has lost its quorum keeps writes pending, and they must not pile up.
@@ -20,69 +24,101 @@ const OPERATION_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Service(pub Arc<Node>);
 
+impl Service {
+    fn is_member(&self, sender: Option<MemberId>) -> bool {
+        sender.is_some_and(|sender| self.0.peers.view.borrow().standing(sender) != Standing::Retired)
+    }
+
+    async fn answer(&self, sender: Option<MemberId>, group: GroupId, request: Asked) -> Option<Answered> {
+        let node = &self.0;
+        if let Asked::Operation(operation) = request {
+            let reply = tokio::time::timeout(OPERATION_TIMEOUT, node.execute(operation)).await;
+            return Some(Answered::Reply(pb::Reply { reply: Some(reply.unwrap_or(UNDECIDED)) }));
+        }
+        if !self.is_member(sender) {
+            return None;
+        }
+        let group = match node.group(group) {
+            Some(running) => running,
+            None => Box::pin(node.open_replica(group)).await?,
+        };
+        let raft = &group.raft;
+        Some(match request {
+            Asked::Append(append) if node.is_full() && append.entries.iter().any(is_command) => return None,
+            Asked::Append(append) => {
+                Answered::Appended(raft.append_entries(Wire::from_wire(append)).await.ok()?.to_wire())
+            }
+            Asked::Vote(_) | Asked::PreVote(_) if !group.may_vote() => return None,
+            Asked::Vote(vote) => Answered::Voted(raft.vote(Wire::from_wire(vote)).await.ok()?.to_wire()),
+            Asked::PreVote(vote) => Answered::Voted(raft.pre_vote(Wire::from_wire(vote)).await.ok()?.to_wire()),
+            Asked::Transfer(transfer) => {
+                Box::pin(raft.handle_transfer_leader(Wire::from_wire(transfer))).await.ok()?.ok()?;
+                Answered::Done(pb::Nothing {})
+            }
+            Asked::Operation(_) => return None,
+        })
+    }
+}
+
+fn is_command(entry: &pb::Entry) -> bool {
+    matches!(entry.payload, Some(pb::entry::Payload::Command(_)))
+}
+
 #[tonic::async_trait]
 impl Replica for Service {
     async fn exchange(
         self: Arc<Self>,
         request: Request<Streaming<pb::Calls>>,
     ) -> Result<Response<BoxStream<pb::Answers>>, Status> {
-        self.0.me.check(&request)?;
+        let sender = Envelope::open(&request, self.0.peers.cluster, self.0.me)?;
+        let descriptions = WatchStream::new(self.0.description.subscribe());
+        let descriptions = descriptions.map(|now| pb::Answers { answers: Vec::new(), description: Some(now) });
+
         let calls = request.into_inner().flat_map(|batch| stream::iter(batch.unwrap_or_default().calls));
-        let answers = calls.map(move |call| {
-            let group = self.0.group(call.group);
+        let answers = calls.map(move |pb::Call { id, group, request }| {
+            let service = self.clone();
             async move {
-                let response = match group.zip(call.request) {
-                    Some((group, request)) => answer(&group, request).await,
+                let response = match request {
+                    Some(request) => service.answer(sender, group, request).await,
                     None => None,
                 };
-                pb::Answer { id: call.id, response }
+                pb::Answer { id, response }
             }
         });
         // Unbounded, so that waiting operations never hold up the Raft messages that they wait for.
         let batches = answers.buffer_unordered(usize::MAX).ready_chunks(MAX_BATCH);
-        Ok(Response::new(batches.map(|answers| Ok(pb::Answers { answers })).boxed()))
+        let batches = batches.map(|answers| pb::Answers { answers, description: None });
+        Ok(Response::new(stream::select(descriptions, batches).map(Ok).boxed()))
     }
 
     async fn install_snapshot(
         self: Arc<Self>,
         request: Request<Streaming<pb::SnapshotPart>>,
     ) -> Result<Response<pb::Vote>, Status> {
-        self.0.me.check(&request)?;
+        if !self.is_member(Envelope::open(&request, self.0.peers.cluster, self.0.me)?) {
+            return Err(Status::permission_denied("only members send snapshots"));
+        }
         let cut_short = || Status::data_loss("the snapshot is incomplete");
         let mut parts = request.into_inner();
         let mut part = parts.message().await?.ok_or_else(cut_short)?;
         let head = part.head.clone().ok_or_else(cut_short)?;
-        let group = self.0.group(head.group).ok_or_else(|| Status::not_found("no such group"))?;
+        // Checked again before the install. This only saves receiving it for nothing.
+        self.0.check_snapshot(&head)?;
 
-        let mut spool = Spool::new(&group.machine.dir)?;
+        let mut spool = Spool::new(&self.0.disk.spools)?;
         loop {
+            if self.0.is_full() {
+                return Err(Status::resource_exhausted("the disk is nearly full"));
+            }
             let last = part.last;
-            spool = spawn_blocking(move || spool.push(&part).map(|()| spool)).await.map_err(std::io::Error::from)??;
+            spool = spawn_blocking(move || spool.push(&part).map(|()| spool)).await.map_err(io::Error::from)??;
             if last {
                 break;
             }
             part = parts.message().await?.ok_or_else(cut_short)?;
         }
-        let meta = Wire::from_wire(head.applied.unwrap_or_default());
-        let snapshot = Snapshot { meta, snapshot: SnapshotData::Received(spool) };
-        let installed = group.raft.install_full_snapshot(Wire::from_wire(head.vote.unwrap_or_default()), snapshot);
-        Ok(Response::new(installed.await.map_err(|fatal| Status::internal(fatal.to_string()))?.vote.to_wire()))
+        // If the sender gives up, the install still keeps its hold on the member's replicas until it ends.
+        let node = self.0.clone();
+        tokio::spawn(async move { node.install(head, spool).await }).await.map_err(io::Error::from)?.map(Response::new)
     }
-}
-
-async fn answer(group: &Group, request: Asked) -> Option<Answered> {
-    let raft = &group.raft;
-    Some(match request {
-        Asked::Append(append) => Answered::Appended(raft.append_entries(Wire::from_wire(append)).await.ok()?.to_wire()),
-        Asked::Vote(vote) => Answered::Voted(raft.vote(Wire::from_wire(vote)).await.ok()?.to_wire()),
-        Asked::PreVote(vote) => Answered::Voted(raft.pre_vote(Wire::from_wire(vote)).await.ok()?.to_wire()),
-        Asked::Transfer(transfer) => {
-            raft.handle_transfer_leader(Wire::from_wire(transfer)).await.ok()?.ok()?;
-            Answered::Done(pb::Nothing {})
-        }
-        Asked::Operation(operation) => {
-            let reply = tokio::time::timeout(OPERATION_TIMEOUT, group.execute(operation.operation?)).await;
-            Answered::Reply(pb::Reply { reply: Some(reply.unwrap_or(UNDECIDED)) })
-        }
-    })
 }

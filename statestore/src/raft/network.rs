@@ -18,7 +18,7 @@ use super::{GroupId, Types, Vote, Wire};
 use crate::{
     MemberId,
     machine::{Snapshot, SnapshotData},
-    peer::Links,
+    peer::Peers,
 };
 
 /// Longer than the deadlines that openraft suggests, which a busy disk would miss.
@@ -27,7 +27,7 @@ const APPENDS_IN_FLIGHT: usize = 32;
 
 #[derive(Clone)]
 pub(crate) struct Network {
-    pub links: Arc<Links>,
+    pub peers: Arc<Peers>,
     pub group: GroupId,
 }
 
@@ -50,7 +50,7 @@ fn unreachable<E: From<Unreachable<Types>>>(why: impl ToString) -> E {
 
 impl Target {
     async fn call(&self, request: Request) -> Result<Response, RPCError<Types>> {
-        let answer = self.network.links.call(self.member, self.network.group, request);
+        let answer = self.network.peers.call(self.member, self.network.group, request);
         tokio::time::timeout(CALL_TIMEOUT, answer).await.map_err(unreachable::<RPCError<Types>>)?.map_err(unreachable)
     }
 
@@ -124,7 +124,7 @@ impl RaftNetworkV2<Types> for Target {
         cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
-        let send = self.network.links.send_snapshot(self.member, vote.to_wire(), snapshot.snapshot);
+        let send = self.network.peers.send_snapshot(self.member, vote.to_wire(), snapshot.snapshot);
         tokio::select! {
             closed = cancel => Err(closed.into()),
             vote = send => vote.map(|vote| SnapshotResponse::new(Wire::from_wire(vote))).map_err(unreachable),

@@ -1,0 +1,123 @@
+//! From a directory to a member: one that was there already, a founder, or one that joins.
+
+use std::{collections::BTreeMap, sync::Arc, time::Duration};
+
+use itertools::Itertools;
+use loam_proto::store as pb;
+use tokio::sync::Semaphore;
+
+use super::{Config, MAX_OPERATIONS, Node};
+use crate::{
+    AdminError, MemberId, OpenError, Store, founding,
+    log::Log,
+    machine::{Disk, newborn},
+    member::{self, Cluster, Member},
+    peer::Peers,
+};
+
+/// A file in the member's directory that says its data was found to be wrong.
+pub(super) const CONDEMNED: &str = "condemned";
+
+impl Node {
+    pub async fn open(config: Config) -> Result<Arc<Self>, OpenError> {
+        let dir = &config.dir;
+        let lock = member::lock(dir)?;
+        let mut member = Member::open(dir, config.engine)?;
+        if member.cluster.is_some() && !(Log::exists(dir)? && dir.join("state").try_exists()?) {
+            return Err(OpenError::damaged(dir, "its Raft log or its state is missing"));
+        }
+        if dir.join(CONDEMNED).try_exists()? {
+            return Err(OpenError::damaged(dir, "an audit found that it differs from the other replicas"));
+        }
+        let log = Arc::new(Log::open(dir)?);
+        let disk = Disk::open(config.engine.open(&dir.join("state"))?, dir.join("snapshots"))?;
+        let known = disk.groups()?;
+        if log.groups().iter().any(|group| !known.contains_key(group)) {
+            return Err(OpenError::damaged(dir, "its state lacks a range that its log has"));
+        }
+        let cluster = match member.cluster.clone() {
+            Some(cluster) => cluster,
+            None => {
+                let cluster = member.cluster.insert(enter(&config, member.id, &disk).await?).clone();
+                member.save(dir).map(|()| cluster)?
+            }
+        };
+
+        let (description, groups, topology, full, stopping, failure) = Default::default();
+        let node = Arc::new(Self {
+            me: member.id,
+            peers: Peers::new(config.credentials.clone(), cluster, Some(member.id), config.servers.clone()),
+            operations: Semaphore::new(MAX_OPERATIONS),
+            disk,
+            description,
+            config,
+            log,
+            groups,
+            topology,
+            full,
+            stopping,
+            failure,
+            _lock: lock,
+        });
+        node.start_replicas().await?;
+        node.describe();
+        Ok(node)
+    }
+}
+
+impl Config {
+    /// This server's line on the roll.
+    pub(super) fn entry(&self, id: MemberId) -> Result<pb::Member, OpenError> {
+        Ok(pb::Member { zone: self.zone.clone(), ..self.entry_of(&self.credentials.principal.name, id)? })
+    }
+
+    fn entry_of(&self, name: &str, id: MemberId) -> Result<pb::Member, OpenError> {
+        let server = self.servers.iter().find(|server| server.name == name);
+        let address = server.ok_or_else(|| OpenError::NotListed(name.to_owned()))?.address.clone();
+        Ok(pb::Member { id, name: name.to_owned(), address, ..Default::default() })
+    }
+}
+
+async fn enter(config: &Config, id: MemberId, disk: &Disk) -> Result<Cluster, OpenError> {
+    let (me, servers) = (config.entry(id)?, config.servers.iter().map(|server| &*server.name).collect_vec());
+    let founding = founding::sign(&config.founding, &me.name, id, &servers).await?;
+    let roll = match founding.founders {
+        Some(founders) => found(config, &founders, disk)?,
+        None => join(config, me, founding.cluster).await?,
+    };
+    Ok(Cluster { id: founding.cluster, roll })
+}
+
+/// Every founder makes the same groups, each with all of them as voters.
+fn found(config: &Config, founders: &BTreeMap<String, MemberId>, disk: &Disk) -> Result<pb::Roll, OpenError> {
+    let ids = founders.values().copied().sorted().collect_vec();
+    let membership = pb::Membership { voters: vec![pb::Voters { ids: ids.clone() }], members: ids };
+    for (group, bounds) in (0..).zip(founding::first_ranges(founders.len())) {
+        disk.set(group, &newborn(bounds, Some(membership.clone())))?;
+    }
+    Ok(pb::Roll { version: 0, members: founders.iter().map(|(name, &id)| config.entry_of(name, id)).try_collect()? })
+}
+
+/// Waits for as long as it takes the cluster to have a quorum without this server.
+async fn join(config: &Config, me: pb::Member, cluster: u64) -> Result<pb::Roll, OpenError> {
+    let others = config.servers.iter().filter(|server| server.name != me.name).cloned().collect_vec();
+    let addresses = others.iter().map(|server| server.address.clone()).collect_vec();
+    tracing::info!("this disk is new; joining the cluster");
+    loop {
+        let found =
+            tokio::time::timeout(Duration::from_secs(5), Peers::discover(&config.credentials, &addresses)).await;
+        if let Ok(Ok(found)) = found {
+            if found.id != cluster {
+                return Err(OpenError::OtherCluster);
+            }
+            match Store::over(Peers::new(config.credentials.clone(), found, None, others.clone()), None)
+                .enroll(&me)
+                .await
+            {
+                Err(AdminError::Store(error)) => tracing::warn!(%error, "cannot join yet"),
+                enrolled => return Ok(enrolled?),
+            }
+        }
+        tokio::time::sleep(Duration::from_millis(50)).await;
+    }
+}

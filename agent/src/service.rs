@@ -2,12 +2,13 @@ use std::{error::Error, sync::Arc};
 
 use loam_identity::{Channels, Role, caller};
 use loam_proto::{
-    ImageRef, chain,
+    ImageRef, SAVE_TIMEOUT, chain,
     node::{
         CaptureOrder, Empty, Launch, Route, SaveOrder, StoredSnapshot, Verdict, WakeOrder, agent_server,
         worker_client::WorkerClient,
     },
 };
+use tokio::time::timeout;
 use tonic::{Request, Response, Status, transport::Channel};
 
 use crate::{
@@ -73,7 +74,10 @@ impl Agent {
         };
         let verdict = self.worker(&route).capture(capture).await?;
         if *verdict.get_ref() == Verdict::DONE {
-            self.snapshots.store(&snapshot, copy).await.map_err(failed("upload the snapshot"))?;
+            self.snapshots
+                .store(&snapshot, copy)
+                .await
+                .map_err(|error| Status::unavailable(format!("cannot upload the snapshot: {}", chain(&error))))?;
         }
         Ok(verdict)
     }
@@ -95,7 +99,8 @@ impl agent_server::Agent for Agent {
 
     async fn save(self: Arc<Self>, request: Request<SaveOrder>) -> Result<Response<Verdict>, Status> {
         caller(&request, &[Role::Server])?;
-        to_the_end(self.capture(request.into_inner())).await
+        let late = |_| Status::unavailable(format!("the snapshot was not stored within {SAVE_TIMEOUT:?}"));
+        to_the_end(async move { timeout(SAVE_TIMEOUT, self.capture(request.into_inner())).await.map_err(late)? }).await
     }
 
     async fn forget(self: Arc<Self>, request: Request<StoredSnapshot>) -> Result<Response<Empty>, Status> {

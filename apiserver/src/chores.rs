@@ -10,7 +10,7 @@ use std::{
 
 use futures::{StreamExt, TryStreamExt, stream};
 use loam_proto::{
-    Name, Ref, chain,
+    Name, Ref, SAVE_TIMEOUT, chain,
     node::{Empty, StoredSnapshot, agent_client::AgentClient},
 };
 use loam_statestore::{Key, Leader, Span, StoreError, Txn};
@@ -24,7 +24,7 @@ use uuid::Uuid;
 use crate::{
     Server,
     error::{Error, Result},
-    model::{Chore, Snapshot, keys},
+    model::{Actor, Chore, Snapshot, keys},
     records::Stored,
 };
 
@@ -105,6 +105,15 @@ impl Server {
                 let _turn = cleaning.acquire().await;
                 self.release(snapshot, *holder).await?;
             }
+            Chore::Abandon(snapshot) => {
+                self.bucket.delete(&snapshot.bundle.prefix).await?;
+                sleep(SAVE_TIMEOUT).await;
+                self.release(snapshot, Uuid::nil()).await?;
+            }
+            Chore::CheckHold { snapshot, actor, uid } => {
+                let _turn = cleaning.acquire().await;
+                self.check_hold(snapshot, actor, *uid).await?;
+            }
             Chore::DropBlueprint(uid) => {
                 let _turn = cleaning.acquire().await;
                 self.drop_blueprint(&atespace, *uid).await?;
@@ -136,6 +145,21 @@ impl Server {
             timeout(FORGET_TIMEOUT, AgentClient::new(self.agents.to(agent)).forget(stored)).await
         };
         futures::future::join_all(itertools::Itertools::unique(holders).map(forget)).await;
+        Ok(())
+    }
+
+    async fn check_hold(&self, snapshot: &Snapshot, actor: &Ref, uid: Uuid) -> Result<()> {
+        let exists = async || {
+            Ok::<_, Error>(
+                self.records.find::<Actor>(keys::actor(actor)).await?.is_some_and(|found| found.meta.uid == uid),
+            )
+        };
+        if !exists().await? {
+            self.records.commit(Txn::new(&actor.atespace).put(&keys::fence(&actor.atespace), "")).await?;
+            if !exists().await? {
+                self.release(snapshot, uid).await?;
+            }
+        }
         Ok(())
     }
 

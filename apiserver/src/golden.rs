@@ -21,6 +21,7 @@ use crate::{
 
 /// Without a probe there is no telling when the actor is ready.
 const WARM_UP: Duration = Duration::from_secs(20);
+const MAX_CAPTURES: i32 = 3;
 
 fn golden_actor(template: &Ref, uid: Uuid) -> Ref {
     Ref { atespace: template.atespace.clone(), name: uid.into() }
@@ -52,7 +53,15 @@ impl Server {
         if template.blueprint.spec.containers.iter().any(|container| container.wakeup_probe.is_none()) {
             tokio::time::sleep(WARM_UP).await;
         }
-        self.perform(actor, Intent::Suspend).await.map(drop)
+        match self.perform(actor, Intent::Suspend).await {
+            // The sandbox itself cannot be saved. A bucket that is down would be UNAVAILABLE.
+            Err(error)
+                if error.code() == Code::Internal && self.actor(actor).await?.state.generation >= MAX_CAPTURES =>
+            {
+                Err(Error::Precondition(format!("it cannot be saved: {}", Status::from(error).message())))
+            }
+            saved => saved.map(drop),
+        }
     }
 
     async fn adopt_snapshot(&self, template: &Stored<Template>, mut actor: Stored<Actor>) -> Result<()> {
@@ -72,7 +81,7 @@ impl Server {
     async fn fail_golden(self: &Arc<Self>, template: &Stored<Template>, actor: &Ref, error: Error) -> Result<()> {
         let message = match &self.actor(actor).await?.state.phase {
             Phase::Crashed(crash) if crash.own_fault => format!("GoldenActorCrashed: {}", crash.cause),
-            Phase::Crashed(_) => return self.perform(actor, Intent::Revert).await.and(Err(error)),
+            Phase::Crashed(_) => return self.revert(actor).await.and(Err(error)),
             _ => format!("GoldenActorInvalid: {}", Status::from(error).message()),
         };
         self.records.commit(with_golden(template, Golden::Failed(message))).await?;

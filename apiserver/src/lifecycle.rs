@@ -17,7 +17,8 @@ use crate::model::{Actor, Expected, Proto};
 pub(crate) enum Intent {
     Resume,
     Suspend,
-    Revert,
+    /// Drop what the actor did under this claim, and never under a later one.
+    Revert(Proto<node::Claim>),
     /// With the actor as the caller last saw it.
     Delete(Box<Actor>, Expected),
     /// Suspend it if it still has this claim, whose worker is stopping.

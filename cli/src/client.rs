@@ -119,7 +119,10 @@ impl Client {
         while has_golden(&template) {
             match template.status.clone().and_then(|status| status.golden_snapshot_status) {
                 Some(golden) if golden.golden_tag.is_some() => break,
-                Some(golden) => bail!("template {name} has no golden snapshot: {}", golden.error_message),
+                Some(golden) => bail!(
+                    "template {name} has no golden snapshot; delete it, and create it again without this fault: {}",
+                    golden.error_message
+                ),
                 None => tokio::time::sleep(Duration::from_millis(20)).await,
             }
             template = self.template(&name).await?;

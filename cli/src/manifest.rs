@@ -2,7 +2,7 @@
 
 use std::{io::Read, path::Path, sync::LazyLock};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use loam_proto::{MAX_REQUEST_BYTES, PUBLIC_DESCRIPTORS};
 use prost::Name;
 use prost_reflect::{DescriptorPool, DynamicMessage, MessageDescriptor, SerializeOptions};
@@ -29,7 +29,13 @@ pub(crate) fn read<M: Name + Default>(file: &Path) -> Result<M> {
 pub fn parse<M: Name + Default>(text: &str) -> Result<M> {
     let descriptor = descriptor::<M>()?;
     let message = serde_saphyr::with_deserializer_from_str(text, |yaml| DynamicMessage::deserialize(descriptor, yaml));
-    Ok(message?.transcode_to()?)
+    let explain = |error: serde_saphyr::Error| match error.to_string() {
+        text if text.contains("invalid digit") => {
+            anyhow!("a number must be written in digits alone, without a unit: {text}")
+        }
+        text => anyhow!(text),
+    };
+    Ok(message.map_err(explain)?.transcode_to()?)
 }
 
 /// With sorted keys. Unless `complete`, fields that have their zero value are left out.

@@ -18,6 +18,7 @@ use rustls::pki_types::ServerName;
 use tokio::{net::TcpStream, time::timeout};
 use tokio_rustls::{TlsConnector, client::TlsStream};
 use tonic::{
+    Code, Response, Status,
     body::Body,
     transport::{Channel, Endpoint},
 };
@@ -101,6 +102,34 @@ impl Dialer {
                 let dialer = self.clone();
                 async move { dialer.connect().await }
             }))
+    }
+}
+
+/// A channel to one of several equal peers. It moves on from a peer that is connected but of no use, as a server is
+/// when it is cut off from the others.
+pub struct AnyOf {
+    dialer: Dialer,
+    /// With how often it has been replaced.
+    current: Mutex<(u64, Channel)>,
+}
+
+impl AnyOf {
+    pub fn new(dialer: Dialer) -> Self {
+        Self { current: Mutex::new((0, dialer.clone().channel())), dialer }
+    }
+
+    /// If `call` ends with UNAVAILABLE, the next goes to another peer.
+    pub async fn call<T, F>(&self, call: impl FnOnce(Channel) -> F) -> Result<T, Status>
+    where
+        F: Future<Output = Result<Response<T>, Status>>,
+    {
+        let (used, channel) = self.current.lock().clone();
+        call(channel).await.map(Response::into_inner).inspect_err(|status| {
+            let mut current = self.current.lock();
+            if status.code() == Code::Unavailable && current.0 == used {
+                *current = (used + 1, self.dialer.clone().channel());
+            }
+        })
     }
 }
 

@@ -7,7 +7,7 @@ mod principal;
 mod serve;
 
 pub use authority::{Authority, IssueError};
-pub use connect::{Channels, Dialer};
+pub use connect::{AnyOf, Channels, Dialer};
 pub use credentials::{CredentialFiles, Credentials, CredentialsError};
 pub use principal::{Principal, Role, caller};
 pub use serve::{ListenError, listen, serve};

@@ -22,7 +22,7 @@ pub use generated::loam::v1 as loam;
 pub use generated::substrate::ateapi::v1;
 pub use image::{Digest, IMPORTED_HOST, ImageRef, ImageRefError};
 pub use name::{Name, NameError, Ref, RefError, is_label_key, is_label_value};
-pub use node_ext::{CLAIM_HEADER, REFUSED_HEADER};
+pub use node_ext::{CLAIM_HEADER, REFUSED_HEADER, SAVE_TIMEOUT};
 
 /// The encoded descriptors of the two public APIs.
 pub const PUBLIC_DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/public.bin"));

@@ -1,6 +1,6 @@
 //! Small rules of the node protocol that both of its ends must agree on.
 
-use std::{fmt, num::ParseIntError, str::FromStr};
+use std::{fmt, num::ParseIntError, str::FromStr, time::Duration};
 
 use crate::{
     node::{Claim, Empty, Verdict, verdict},
@@ -12,6 +12,9 @@ pub const CLAIM_HEADER: &str = "loam-claim";
 
 /// On a worker's response: the claim is not open, and nothing reached the actor.
 pub const REFUSED_HEADER: &str = "loam-refused";
+
+/// An agent stops uploading this long after it was told to save.
+pub const SAVE_TIMEOUT: Duration = Duration::from_secs(600);
 
 impl fmt::Display for Claim {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -54,7 +54,36 @@ pub fn readdress(head: &mut Parts) {
     if let Some(host) = head.uri.authority().and_then(|authority| HeaderValue::from_str(authority.as_str()).ok()) {
         head.headers.entry(header::HOST).or_insert(host);
     }
+    // Left to the next hop, this would also remove any of Loam's own headers that the caller chose to name.
+    let hop_by_hop: Vec<_> = head.headers.get_all(header::CONNECTION).into_iter().cloned().collect();
+    for name in hop_by_hop.iter().filter_map(|names| names.to_str().ok()).flat_map(|names| names.split(',')) {
+        head.headers.remove(name.trim());
+    }
+    head.headers.remove(header::CONNECTION);
+    // HTTP/2 may split them, and HTTP/1.1 may not.
+    let cookies: Vec<_> = head.headers.get_all(header::COOKIE).into_iter().map(HeaderValue::as_bytes).collect();
+    if let (2.., Ok(joined)) = (cookies.len(), HeaderValue::from_bytes(&cookies.join(&b"; "[..]))) {
+        head.headers.insert(header::COOKIE, joined);
+    }
     let mut uri = Uri::from_static("https://loam.local/").into_parts();
     uri.path_and_query = head.uri.path_and_query().cloned().or(uri.path_and_query);
     (head.uri, head.version) = (Uri::from_parts(uri).unwrap_or_default(), Version::HTTP_2);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_next_hop_gets_the_host_one_cookie_line_and_nothing_that_was_meant_for_this_one() {
+        let request =
+            Request::get("http://app.example/a?b").header("connection", "loam-claim, x-hop").header("x-hop", "1");
+        let (mut head, ()) = request.header("cookie", "a=1").header("cookie", "b=2").body(()).unwrap().into_parts();
+        readdress(&mut head);
+        assert_eq!(head.uri.path_and_query().unwrap(), "/a?b");
+        assert_eq!(
+            (&head.headers["host"], &head.headers["cookie"], head.headers.len()),
+            (&"app.example".parse().unwrap(), &"a=1; b=2".parse().unwrap(), 2)
+        );
+    }
 }

@@ -12,7 +12,7 @@ use futures::{
 };
 use http::{HeaderValue, Uri};
 use hyper::client::conn::http2::SendRequest;
-use loam_identity::{Credentials, Role};
+use loam_identity::{AnyOf, Credentials, Role};
 use loam_proto::{
     Ref,
     node::{Claim, Empty, Peer, coordinator_client::CoordinatorClient, worker_client::WorkerClient},
@@ -23,7 +23,7 @@ use tokio::{
     sync::{OnceCell, Semaphore},
     time::{Instant, sleep},
 };
-use tonic::{Status, body::Body, transport::Channel};
+use tonic::{Status, body::Body};
 
 use crate::failure::{Failure, is_passing};
 
@@ -43,7 +43,7 @@ type Waking = Shared<BoxFuture<'static, Result<Arc<Route>, Failure>>>;
 
 pub(crate) struct Routes {
     credentials: Credentials,
-    coordinator: CoordinatorClient<Channel>,
+    servers: AnyOf,
     parked: Semaphore,
     table: Mutex<Table>,
 }
@@ -58,8 +58,8 @@ struct Table {
 
 impl Routes {
     pub fn new(credentials: Credentials, servers: &[String]) -> Self {
-        let coordinator = CoordinatorClient::new(credentials.dial_any(Role::Server, servers).channel());
-        Self { credentials, coordinator, parked: Semaphore::new(MAX_PARKED), table: Mutex::default() }
+        let servers = AnyOf::new(credentials.dial_any(Role::Server, servers));
+        Self { credentials, servers, parked: Semaphore::new(MAX_PARKED), table: Mutex::default() }
     }
 
     /// The route to `actor`. All who ask while it is being woken share one wake.
@@ -98,17 +98,25 @@ impl Routes {
     }
 
     async fn wake_patiently(self: &Arc<Self>, actor: &Ref) -> Result<Route, Status> {
-        let deadline = Instant::now() + PARK_FOR;
+        // From the first failure, which may itself have taken long.
+        let mut first_failure = None;
         loop {
             match self.wake(actor).await {
-                Err(status) if is_passing(&status) && Instant::now() < deadline => sleep(RETRY_AFTER).await,
+                Err(status)
+                    if is_passing(&status) && first_failure.get_or_insert_with(Instant::now).elapsed() < PARK_FOR =>
+                {
+                    sleep(RETRY_AFTER).await
+                }
                 outcome => return outcome,
             }
         }
     }
 
     async fn wake(self: &Arc<Self>, actor: &Ref) -> Result<Route, Status> {
-        let found = self.coordinator.clone().wake(ObjectRef::from(actor)).await?.into_inner();
+        let found = self
+            .servers
+            .call(|channel| async { CoordinatorClient::new(channel).wake(ObjectRef::from(actor)).await })
+            .await?;
         let (claim, peer) = (found.claim.unwrap_or_default(), found.worker.unwrap_or_default());
         let connection = self.table.lock().workers.entry(peer.clone()).or_default().clone();
         let worker = connection.get_or_try_init(|| self.connect(&peer)).await;

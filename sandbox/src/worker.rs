@@ -23,21 +23,19 @@ use std::{
     time::Duration,
 };
 
-use futures::future::join_all;
-use loam_identity::{Credentials, Role};
+use futures::{FutureExt, future::join_all};
+use loam_identity::{AnyOf, Credentials, Role};
 use loam_proto::{
     chain,
-    node::{Empty, Peer, WorkerInfo, coordinator_client::CoordinatorClient, report::Condition},
-    v1::WorkerResources,
+    node::{Empty, Peer, WorkerInfo, report::Condition},
+    v1::{ObjectRef, WorkerResources},
 };
-use tokio::{net::TcpListener, time::timeout};
-use tonic::{Code, transport::Channel};
+use tokio::net::TcpListener;
 
 use self::{lease::Lease, pool::Pool, slot::Slot, slots::Slots};
 use crate::Driver;
 
-/// How long a worker that was told to stop tries to have each actor suspended.
-const EVICTION_TIMEOUT: Duration = Duration::from_secs(120);
+const EVICT_AGAIN_AFTER: Duration = Duration::from_millis(500);
 
 pub struct Config {
     /// The name on them is this worker's name.
@@ -53,16 +51,8 @@ pub struct Config {
     pub capacity: WorkerResources,
 }
 
-#[derive(Debug, thiserror::Error)]
-pub enum WorkerError {
-    #[error(transparent)]
-    Io(#[from] io::Error),
-    #[error("could not suspend {}", .0.join("; nor "))]
-    ActorsLost(Vec<String>),
-}
-
 struct Worker {
-    coordinator: CoordinatorClient<Channel>,
+    servers: AnyOf,
     lease: Lease,
     slots: Slots,
     pool: Pool,
@@ -74,9 +64,11 @@ pub async fn run(
     driver: Arc<dyn Driver>,
     listener: TcpListener,
     stop: impl Future<Output = ()>,
-) -> Result<(), WorkerError> {
+) -> io::Result<()> {
+    let (id, starts) = count_start(&config.dir)?;
     let info = WorkerInfo {
-        id: own_id(&config.dir)?,
+        id,
+        attempt: u64::from(starts) << 32,
         worker: Some(Peer { name: config.credentials.principal.name.to_string(), address: config.address }),
         agent: Some(config.agent),
         namespace: config.namespace,
@@ -86,51 +78,48 @@ pub async fn run(
         runtime: Some(driver.runtime()),
     };
     let worker = Arc::new(Worker {
-        coordinator: CoordinatorClient::new(config.credentials.dial_any(Role::Server, &config.servers).channel()),
+        servers: AnyOf::new(config.credentials.dial_any(Role::Server, &config.servers)),
         lease: Lease::default(),
         slots: Slots::new(config.capacity),
         pool: Pool::new(driver.clone()),
     });
 
-    let lost = tokio::select! {
+    tokio::select! {
         never = loam_identity::serve(listener, config.credentials, ingress::service(worker.clone())) => match never {},
         never = lease::keep(&worker, &info) => match never {},
-        lost = async { stop.await; worker.evict_all().await } => lost,
-    };
+        _ = stop.then(|()| join_all(worker.slots.drain().into_iter().map(|slot| worker.evict(slot)))) => {}
+    }
     worker.slots.stop_all().await;
     worker.pool.close();
     lease::give_up(&worker, &info).await;
     driver.settle().await;
-    if lost.is_empty() { Ok(()) } else { Err(WorkerError::ActorsLost(lost)) }
+    Ok(())
 }
 
 impl Worker {
-    /// Returns each actor that could not be suspended, with the cause.
-    async fn evict_all(&self) -> Vec<String> {
-        let evictions = self.slots.drain().into_iter().map(|slot| async move {
-            let evicted = timeout(EVICTION_TIMEOUT, self.evict(&slot)).await;
-            let cause = evicted.unwrap_or_else(|_| Err("the servers did not answer in time".into())).err()?;
-            Some(format!("{}/{}: {cause}", slot.actor.atespace, slot.actor.name))
-        });
-        join_all(evictions).await.into_iter().flatten().collect()
-    }
-
-    async fn evict(&self, slot: &Slot) -> Result<(), String> {
+    /// Never gives an actor up. Whoever has lost patience can kill the worker.
+    async fn evict(&self, slot: Arc<Slot>) {
         loop {
             match slot.review(self, Some(Condition::Leaving(Empty {}))).await {
-                Ok(false) => return Ok(()),
-                Err(refused) if refused.code() == Code::FailedPrecondition => return Err(chain(&refused)),
-                Ok(true) | Err(_) => tokio::time::sleep(Duration::from_millis(200)).await,
+                Ok(false) => return,
+                Ok(true) => {}
+                Err(error) => {
+                    let ObjectRef { atespace, name } = &slot.actor;
+                    tracing::warn!("cannot suspend {atespace}/{name} yet: {}", chain(&error));
+                }
             }
+            tokio::time::sleep(EVICT_AGAIN_AFTER).await;
         }
     }
 }
 
-/// Lives as long as the worker's directory, so that a restarted worker replaces its earlier self at once.
-fn own_id(dir: &Path) -> io::Result<String> {
+/// The worker's id, and how often it has been started. Both live as long as its directory, so that a restarted worker
+/// replaces its earlier self at once.
+fn count_start(dir: &Path) -> io::Result<(String, u32)> {
     let file = dir.join("id");
-    let kept = if file.try_exists()? { fs_err::read_to_string(&file)?.parse().ok() } else { None };
-    let id = kept.unwrap_or_else(uuid::Uuid::new_v4).to_string();
-    fs_err::write(file, &id)?;
-    Ok(id)
+    let text = if file.try_exists()? { fs_err::read_to_string(&file)? } else { String::new() };
+    let kept = text.split_once(' ').and_then(|(id, starts)| Some((id.parse().ok()?, starts.parse::<u32>().ok()?)));
+    let (id, starts) = kept.unwrap_or_else(|| (uuid::Uuid::new_v4(), 0));
+    fs_err::write(file, format!("{id} {}", starts + 1))?;
+    Ok((id.to_string(), starts + 1))
 }

@@ -1,8 +1,11 @@
-use std::{io, sync::Arc};
+use std::{fs::DirBuilder, io, os::unix::fs::DirBuilderExt, sync::Arc, time::Duration};
 
 use futures::{StreamExt, TryStreamExt};
 use object_store::{ObjectStore, ObjectStoreExt, local::LocalFileSystem, path::Path, prefix::PrefixStore};
 use url::Url;
+
+/// For one object of at most a few MiB, with its retries. An actor is paused, and its callers wait, all this time.
+const OBJECT_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// The cluster's snapshot location. All paths are relative to it.
 #[derive(Clone)]
@@ -23,6 +26,8 @@ pub enum BucketError {
     Damaged(Path),
     #[error("{path} has format {found}, which needs a newer Loam")]
     NewerFormat { path: Path, found: u8 },
+    #[error("the snapshot location did not answer within {OBJECT_TIMEOUT:?}")]
+    Silent,
     #[error("the data does not match its digest {0}")]
     WrongDigest(loam_proto::Digest),
 }
@@ -31,6 +36,10 @@ impl BucketError {
     pub fn is_not_found(&self) -> bool {
         matches!(self, Self::Store(object_store::Error::NotFound { .. }))
     }
+}
+
+pub(crate) async fn in_time<T>(call: impl Future<Output = object_store::Result<T>>) -> Result<T, BucketError> {
+    Ok(tokio::time::timeout(OBJECT_TIMEOUT, call).await.map_err(|_| BucketError::Silent)??)
 }
 
 fn parse(location: &str) -> Result<Url, BucketError> {
@@ -55,7 +64,9 @@ impl Bucket {
         let store: Arc<dyn ObjectStore> = match url.scheme() {
             "file" => {
                 let dir = url.to_file_path().map_err(|()| bad())?;
-                fs_err::create_dir_all(&dir)?;
+                // Imported images lie there in clear.
+                let made = DirBuilder::new().recursive(true).mode(0o700).create(&dir);
+                made.map_err(|error| io::Error::new(error.kind(), format!("cannot make {}: {error}", dir.display())))?;
                 // Without fsync, an acknowledged suspend would not survive a power cut.
                 Arc::new(LocalFileSystem::new_with_prefix(dir)?.with_fsync(true).with_automatic_cleanup(true))
             }
@@ -88,8 +99,8 @@ impl Bucket {
     /// Writes and deletes an object, so that a wrong bucket or credential shows before an actor depends on it.
     pub async fn check(&self) -> Result<(), BucketError> {
         let path = Path::from(format!("check-{:016x}", rand::random::<u64>()));
-        self.store.put(&path, "".into()).await?;
-        Ok(self.store.delete(&path).await?)
+        in_time(self.store.put(&path, "".into())).await?;
+        in_time(self.store.delete(&path)).await
     }
 
     /// Deletes every object under `prefix`.

@@ -4,13 +4,14 @@
 
 use std::{io, path::Path as LocalPath, sync::Arc};
 
+use bytes::Bytes;
 use fs_err::{File, os::unix::fs::FileExt};
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::{ObjectStoreExt, PutMode, path::Path};
 use serde::{Deserialize, Serialize};
 use tokio::task::spawn_blocking;
 
-use crate::{Bucket, BucketError, BundleKey};
+use crate::{Bucket, BucketError, BundleKey, bucket::in_time};
 
 /// With `PACKS_IN_FLIGHT`, this bounds the memory of a transfer.
 const PACK_BYTES: usize = 2 << 20;
@@ -87,28 +88,22 @@ impl Bucket {
                 pack.file.read_exact_at(&mut data, pack.offset)?;
                 key.seal(&pack.path, &data)
             });
-            self.store.put(&path, sealed.await.map_err(io::Error::from)??.into()).await?;
-            Ok::<_, BucketError>(())
+            in_time(self.store.put(&path, sealed.await.map_err(io::Error::from)??.into())).await.map(drop)
         };
         let packs = bundle.packs(&manifest, |name| File::open(dir.join(name)))?;
         stream::iter(packs).map(Ok).try_for_each_concurrent(PACKS_IN_FLIGHT, put).await?;
 
         let path = bundle.path("manifest");
         let sealed = key.seal(&path, &serde_json::to_vec(&manifest).map_err(io::Error::from)?)?;
-        match self.store.put_opts(&path, sealed.into(), PutMode::Create.into()).await {
-            Ok(_) => Ok(Uploaded::First),
-            // The client repeats a put whose answer was lost, so the manifest that is there may be ours.
-            Err(object_store::Error::AlreadyExists { .. })
-                if self.manifest(bundle).await?.upload == manifest.upload =>
-            {
-                Ok(Uploaded::First)
-            }
-            Err(object_store::Error::AlreadyExists { .. }) => {
-                self.delete(bundle.path(&manifest.upload).as_ref()).await?;
-                Ok(Uploaded::Second)
-            }
-            Err(error) => Err(error.into()),
+        match in_time(self.store.put_opts(&path, sealed.into(), PutMode::Create.into())).await {
+            Err(BucketError::Store(object_store::Error::AlreadyExists { .. })) => {}
+            stored => return stored.map(|_| Uploaded::First),
         }
+        // The client repeats a put whose answer was lost, so the manifest that is there may be ours.
+        if self.manifest(bundle).await?.upload == manifest.upload {
+            return Ok(Uploaded::First);
+        }
+        self.delete(bundle.path(&manifest.upload).as_ref()).await.map(|()| Uploaded::Second)
     }
 
     /// Writes the bundle's files into `dir`.
@@ -119,7 +114,7 @@ impl Bucket {
         }
         let key = bundle.key;
         let get = |pack: Pack| async move {
-            let object = self.store.get(&pack.path).await?.bytes().await?;
+            let object = self.object(&pack.path).await?;
             let written = spawn_blocking(move || {
                 let data = key.unseal(&pack.path, object, pack.length)?;
                 Ok::<_, BucketError>(pack.file.write_all_at(&data, pack.offset)?)
@@ -130,9 +125,13 @@ impl Bucket {
         stream::iter(packs).map(Ok).try_for_each_concurrent(PACKS_IN_FLIGHT, get).await
     }
 
+    async fn object(&self, path: &Path) -> Result<Bytes, BucketError> {
+        in_time(async { self.store.get(path).await?.bytes().await }).await
+    }
+
     async fn manifest(&self, bundle: &Bundle) -> Result<Manifest, BucketError> {
         let path = bundle.path("manifest");
-        let json = bundle.key.unseal(&path, self.store.get(&path).await?.bytes().await?, PACK_BYTES)?;
+        let json = bundle.key.unseal(&path, self.object(&path).await?, PACK_BYTES)?;
         serde_json::from_slice(&json).map_err(|_| BucketError::Damaged(path))
     }
 }

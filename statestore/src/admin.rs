@@ -27,7 +27,7 @@ fn named(roll: &pb::Roll, name: &str) -> Result<usize, AdminError> {
 }
 
 /// A range that could not do without `leaver`: it has no majority now, or would have none among those who stay.
-fn endangered<'v>(view: &'v View, leaver: MemberId) -> Option<&'v Range> {
+fn endangered(view: &View, leaver: MemberId) -> Option<&Range> {
     let stays = |&id: &MemberId| id != leaver && view.standing(id) == Standing::Active;
     let spare = |range: &Range| view.willing.iter().copied().find(|id| stays(id) && !range.voters.contains(id));
     view.ranges.values().filter(|range| range.voters.contains(&leaver)).find(|range| {

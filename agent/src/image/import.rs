@@ -1,7 +1,9 @@
 //! Turns what a user has on disk into the blobs of one OCI image.
 
 use std::{
+    fs::Permissions,
     io::{self, BufReader, Read},
+    os::unix::fs::PermissionsExt,
     path::{Path, PathBuf},
 };
 
@@ -33,7 +35,8 @@ pub struct Packed {
 
 /// Reads a root directory, an OCI layout, or the archive of one that `docker save` writes.
 pub fn pack(source: &Path) -> io::Result<Packed> {
-    let scratch = tempfile::tempdir()?;
+    // The image may hold files that only their owner can read.
+    let scratch = tempfile::Builder::new().permissions(Permissions::from_mode(0o700)).tempdir()?;
     let work = scratch.path();
     let (parts, manifest) = if !fs_err::metadata(source)?.is_dir() {
         from_archive(source, work)?
@@ -65,7 +68,7 @@ fn from_root(root: &Path, work: &Path) -> io::Result<(Vec<Blob>, Blob)> {
 
     let rootfs = json!({"type": "layers", "diff_ids": [hash(plain)?.digest]});
     fs_err::write(&config, json!({"os": "linux", "architecture": architecture(), "rootfs": rootfs}).to_string())?;
-    assemble(config, vec![layer], &format!("{LAYER}+zstd"), work)
+    assemble(config, vec![layer], work)
 }
 
 fn from_archive(archive: &Path, work: &Path) -> io::Result<(Vec<Blob>, Blob)> {
@@ -92,7 +95,7 @@ fn from_archive(archive: &Path, work: &Path) -> io::Result<(Vec<Blob>, Blob)> {
     let listing = within(&dir, "manifest.json").map_err(|_| not_an_image())?;
     let saved = only(read_json::<Vec<Saved>>(&listing)?)?;
     let layers = saved.layers.iter().map(|layer| within(&dir, layer)).try_collect()?;
-    assemble(within(&dir, saved.config)?, layers, LAYER, work)
+    assemble(within(&dir, saved.config)?, layers, work)
 }
 
 fn from_layout(dir: &Path) -> io::Result<(Vec<Blob>, Blob)> {
@@ -132,7 +135,7 @@ fn within(dir: &Path, name: impl AsRef<Path>) -> io::Result<PathBuf> {
     Err(io::Error::other(format!("{} leads out of the image", name.as_ref().display())))
 }
 
-fn assemble(config: PathBuf, layers: Vec<PathBuf>, layer_type: &str, work: &Path) -> io::Result<(Vec<Blob>, Blob)> {
+fn assemble(config: PathBuf, layers: Vec<PathBuf>, work: &Path) -> io::Result<(Vec<Blob>, Blob)> {
     let describe = |blob: &Blob, media_type: &str| {
         let size = fs_err::metadata(&blob.file)?.len();
         Ok::<_, io::Error>(Descriptor { media_type: media_type.into(), digest: blob.digest, size, platform: None })
@@ -142,12 +145,24 @@ fn assemble(config: PathBuf, layers: Vec<PathBuf>, layer_type: &str, work: &Path
         "schemaVersion": 2,
         "mediaType": "application/vnd.oci.image.manifest.v1+json",
         "config": describe(&config, CONFIG)?,
-        "layers": parts.iter().map(|layer| describe(layer, layer_type)).collect::<io::Result<Vec<_>>>()?,
+        "layers": parts.iter().map(|layer| describe(layer, &layer_type(&layer.file)?)).collect::<io::Result<Vec<_>>>()?,
     });
     let file = work.join("manifest.json");
     fs_err::write(&file, manifest.to_string())?;
     parts.push(config);
     Ok((parts, hash(file)?))
+}
+
+/// Docker's older archives name no type, and other tools write them with compressed layers.
+fn layer_type(file: &Path) -> io::Result<String> {
+    let mut magic = Vec::new();
+    File::open(file)?.take(4).read_to_end(&mut magic)?;
+    let compression = match magic[..] {
+        [0x1f, 0x8b, ..] => "+gzip",
+        [0x28, 0xb5, 0x2f, 0xfd] => "+zstd",
+        _ => "",
+    };
+    Ok(format!("{LAYER}{compression}"))
 }
 
 fn hash(file: PathBuf) -> io::Result<Blob> {
@@ -215,6 +230,13 @@ mod tests {
             pack(archive(dir.path()).path()).map(|packed| packed.parts.len()).map_err(|error| error.to_string())
         };
         assert_eq!(with_layer("layer.tar"), Ok(2));
+        fs_err::write(
+            dir.path().join("layer.tar"),
+            flate2::write::GzEncoder::new(Vec::new(), Default::default()).finish().unwrap(),
+        )
+        .unwrap();
+        let packed = pack(archive(dir.path()).path()).unwrap();
+        assert!(read_json::<Manifest>(&packed.manifest.file).unwrap().layers[0].media_type.ends_with("+gzip"));
         assert_eq!(with_layer("/etc/passwd"), Err("/etc/passwd leads out of the image".into()));
     }
 }

@@ -34,7 +34,7 @@ impl Server {
         }
     }
 
-    /// A conflict means that the template or its blueprint changed since it was read.
+    /// A conflict means that something changed since it was read, and the creation should be tried again.
     pub(crate) async fn create_from(&self, template: &Stored<Template>, name: Ref, selector: Labels) -> Result<Actor> {
         let (atespace, template_uid) = (&name.atespace, template.meta.uid);
         let seed = if let Golden::Ready { snapshot, .. } = &template.golden { Some(snapshot) } else { None };
@@ -65,20 +65,18 @@ impl Server {
             let hold = seed.map(|seed| keys::hold(lender, seed.id, Some(actor.meta.uid)));
             hold.iter().fold(txn.if_unchanged(&template.key, template.revision), |txn, hold| txn.put(hold, ""))
         };
-        // Across atespaces the hold comes first: a crash in between can leak a snapshot, but never lose one.
-        let borrowed_apart = seed.filter(|_| lender != atespace);
-        if borrowed_apart.is_some() {
-            self.records.commit(borrow(Txn::new(lender))).await?;
-        } else if lender == atespace {
+        if lender == atespace {
             txn = borrow(txn);
+        } else if let Some(seed) = seed {
+            // The hold comes first, with a chore that takes it back if the actor does not follow. That chore writes the
+            // fence before it decides, so the actor cannot follow after all.
+            let fence = keys::fence(atespace);
+            txn = txn.if_unchanged(&fence, self.records.get(&fence).await?.map_or(0, |fence| fence.revision));
+            let check = Chore::CheckHold { snapshot: seed.clone(), actor: name.clone(), uid: actor.meta.uid };
+            self.records.commit(check.add_to(borrow(Txn::new(lender)), lender)).await?;
         }
 
-        let written = self.records.commit(txn).await;
-        if let (Some(seed), Err(StoreError::Conflict(_))) = (borrowed_apart, &written) {
-            let release = Chore::Release { snapshot: seed.clone(), holder: actor.meta.uid };
-            self.records.commit(release.add_to(Txn::new(lender), lender)).await?;
-        }
-        match written {
+        match self.records.commit(txn).await {
             Ok(_) => Ok(actor),
             Err(StoreError::Conflict(0)) => Err(atespaces::missing(atespace)),
             Err(StoreError::Conflict(1)) => Err(Error::AlreadyExists("actor", name.to_string())),
@@ -117,7 +115,8 @@ impl Server {
         self: &Arc<Self>,
         request: v1::RevertActorRequest,
     ) -> Result<v1::RevertActorResponse> {
-        Ok(v1::RevertActorResponse { actor: Some(self.ask(request.actor, Intent::Revert).await?.0) })
+        let reverted = self.revert(&validate::scoped("actor", request.actor.as_ref())?).await?;
+        Ok(v1::RevertActorResponse { actor: Some(view::actor(reverted, self.bucket.url())) })
     }
 
     pub(super) async fn delete_actor(self: &Arc<Self>, request: v1::DeleteActorRequest) -> Result<v1::Actor> {

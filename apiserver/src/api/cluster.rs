@@ -4,7 +4,8 @@ use std::{io, sync::Arc};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use loam_proto::loam::{
-    ClusterStatus, GetClusterStatusRequest, ImportBlobRequest, ImportBlobResponse, Member, Range, loam_server::Loam,
+    CheckSnapshotLocationRequest, CheckSnapshotLocationResponse, ClusterStatus, GetClusterStatusRequest,
+    ImportBlobRequest, ImportBlobResponse, Member, Range, loam_server::Loam,
 };
 use loam_statestore::{Bounds, MemberStatus, RangeStatus};
 use tonic::{Request, Response, Streaming};
@@ -28,6 +29,19 @@ impl Loam for Server {
         });
         let members = status.members.into_iter().map(member).collect();
         Ok(Response::new(ClusterStatus { members, system: ranges.next(), ranges: ranges.collect() }))
+    }
+
+    async fn check_snapshot_location(
+        self: Arc<Self>,
+        _: Request<CheckSnapshotLocationRequest>,
+    ) -> Answer<CheckSnapshotLocationResponse> {
+        answer(
+            self.bucket
+                .check()
+                .await
+                .map(|()| CheckSnapshotLocationResponse { url: self.bucket.url().into() })
+                .map_err(Into::into),
+        )
     }
 
     async fn import_blob(

@@ -62,10 +62,6 @@ impl Server {
         match actor {
             Ok(actor) => Ok(actor.state.phase.holds(claim)),
             Err(error) if error.code() == Code::NotFound => Ok(false),
-            // The suspend itself failed, and would again.
-            Err(error) if error.code() == Code::Internal => {
-                Err(Error::Precondition(Status::from(error).message().into()))
-            }
             Err(error) => Err(error),
         }
     }

@@ -149,8 +149,17 @@ impl Leases {
         let reign = self.reign()?;
         let _writing = reign.writing.lock().await;
         let name = |info: &WorkerInfo| info.worker.clone().unwrap_or_default().name;
-        if reign.tenures.lock().get(&info.id).is_some_and(|earlier| name(&earlier.registration.info) != name(&info)) {
-            return Err(Status::permission_denied("another worker has that id").into());
+        match reign.tenures.lock().get(&info.id).map(|tenure| (&*tenure.registration.info, tenure)) {
+            Some((known, _)) if name(known) != name(&info) => {
+                return Err(Status::permission_denied("another worker has that id").into());
+            }
+            Some((known, tenure)) if known.attempt == info.attempt && !tenure.condemned => {
+                return Ok(self.lease(tenure.latest.epoch));
+            }
+            Some((known, _)) if known.attempt >= info.attempt => {
+                return Err(Status::aborted("a later registration came first").into());
+            }
+            _ => {}
         }
         let (id, registration) = (info.id.clone(), Registration { info: Proto(info), at: SystemTime::now() });
         let epoch =

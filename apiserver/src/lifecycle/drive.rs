@@ -51,6 +51,10 @@ impl Server {
         work.await.map_err(|panic| Status::internal(panic.to_string()))?
     }
 
+    pub(crate) async fn revert(self: &Arc<Self>, name: &Ref) -> Result<Actor> {
+        Ok(self.perform(name, step::revert(&self.actor(name).await?.state)?).await?.actor)
+    }
+
     /// Deletes the actor that has this name now, and never a later one.
     pub(crate) async fn delete(self: &Arc<Self>, name: &Ref, expected: Expected) -> Result<Actor> {
         let seen = self.actor(name).await?.value;
@@ -198,15 +202,12 @@ impl<'s> Drive<'s> {
     /// The first change for the errand, given that the actor is at rest. `Change::None` if the errand is done.
     async fn begin(&mut self, errand: &Errand) -> Result<Change> {
         let state = self.actor.state.clone();
-        let reverted = errand.intent == Intent::Revert && (self.begun || errand.repeated);
-        match step::plan(&state, &errand.intent, SystemTime::now()) {
-            Err(_) if reverted => Ok(Change::None),
-            Err(refusal) => Err(refusal.into()),
-            Ok(Plan::Change(change)) => Ok(change),
-            Ok(Plan::Place) => Ok(step::claimed(&state, self.place().await?)),
-            Ok(Plan::Suspend(_)) if self.begun && self.setback.is_some() => Err(self.give_up()),
-            Ok(Plan::Suspend(claim)) => Ok(step::suspending(&state, claim, self.name_snapshot(claim).await?)),
-        }
+        Ok(match step::plan(&state, &errand.intent, SystemTime::now())? {
+            Plan::Change(change) => change,
+            Plan::Place => step::claimed(&state, self.place().await?),
+            Plan::Suspend(_) if self.begun && self.setback.is_some() => return Err(self.give_up()),
+            Plan::Suspend(claim) => step::suspending(&state, claim, self.name_snapshot(claim).await?),
+        })
     }
 
     async fn place(&mut self) -> Result<Claim> {

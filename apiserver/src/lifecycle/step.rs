@@ -80,9 +80,9 @@ pub(super) fn next_step(state: &State) -> Option<(&Claim, Step<'_>)> {
 }
 
 pub(super) fn advance(state: &State, event: Event, now: SystemTime) -> Change {
-    let crashed = |mut cause: String, own_fault| {
+    let crashed = |claim: &Claim, mut cause: String, own_fault| {
         cause.truncate(cause.floor_char_boundary(MAX_CAUSE_BYTES));
-        to(state, Phase::Crashed(Crash { cause, own_fault, at: now }))
+        to(state, Phase::Crashed(Crash { claim: claim.id.clone(), cause, own_fault, at: now }))
     };
     match (&state.phase, event) {
         (Phase::Suspended | Phase::Crashed(_), _) | (Phase::Running(_), Event::Done | Event::Failed) => Change::None,
@@ -101,11 +101,14 @@ pub(super) fn advance(state: &State, event: Event, now: SystemTime) -> Change {
         }
         (Phase::Suspending(claim, _), Event::Failed) => to(state, Phase::Reopening(claim.clone())),
 
-        (_, Event::Died(cause)) => crashed(cause, true),
+        (
+            Phase::Resuming(claim) | Phase::Running(claim) | Phase::Suspending(claim, _) | Phase::Reopening(claim),
+            Event::Died(cause),
+        ) => crashed(claim, cause, true),
         (
             Phase::Running(claim) | Phase::Suspending(claim, _) | Phase::Reopening(claim),
             Event::Gone | Event::Revoked,
-        ) => crashed(format!("its worker {} was lost or restarted", claim.worker_name()), false),
+        ) => crashed(claim, format!("its worker {} was lost or restarted", claim.worker_name()), false),
     }
 }
 
@@ -118,9 +121,8 @@ pub(super) fn plan<'s>(state: &'s State, intent: &Intent, now: SystemTime) -> Re
         (Intent::Evict(id), Phase::Running(claim)) if claim.id == *id => return Ok(Plan::Suspend(claim)),
         (Intent::Resume | Intent::Suspend, Phase::Crashed(crash)) => return Err(Refusal::Crashed(crash.cause.clone())),
 
-        (Intent::Revert, Phase::Suspended) => return Err(Refusal::NothingToRevert),
-        (Intent::Revert, Phase::Crashed(_)) => to(state, Phase::Suspended),
-        (Intent::Revert, Phase::Running(claim)) => stop(claim, Then::Revert),
+        (Intent::Revert(id), Phase::Crashed(crash)) if crash.claim == *id => to(state, Phase::Suspended),
+        (Intent::Revert(id), Phase::Running(claim)) if claim.id == *id => stop(claim, Then::Revert),
 
         (Intent::Delete(..), Phase::Running(claim)) => stop(claim, Then::Delete),
         (Intent::Delete(..), Phase::Suspended | Phase::Crashed(_)) => Change::Erase,
@@ -130,6 +132,14 @@ pub(super) fn plan<'s>(state: &'s State, intent: &Intent, now: SystemTime) -> Re
         }
         _ => Change::None,
     }))
+}
+
+/// The intent to revert what the caller sees now.
+pub(super) fn revert(state: &State) -> Result<Intent, Refusal> {
+    match &state.phase {
+        Phase::Crashed(crash) => Ok(Intent::Revert(crash.claim.clone())),
+        phase => phase.claim().map(|claim| Intent::Revert(claim.id.clone())).ok_or(Refusal::NothingToRevert),
+    }
 }
 
 pub(super) fn claimed(state: &State, claim: Claim) -> Change {

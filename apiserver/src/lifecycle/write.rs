@@ -27,6 +27,9 @@ pub(crate) fn rewrite(txn: Txn, old: &Stored<Actor>, new: Option<&Actor>) -> Txn
 
     let kept: Vec<_> = new.iter().flat_map(|new| new.state.snapshots()).map(|snapshot| snapshot.id).collect();
     old.state.snapshots().filter(|snapshot| !kept.contains(&snapshot.id)).fold(txn, |txn, snapshot| {
-        Chore::Release { snapshot: Box::new(snapshot.clone()), holder: old.meta.uid }.add_to(txn, &name.atespace)
+        let (was_durable, snapshot) = (old.state.snapshot.as_ref() == Some(snapshot), Box::new(snapshot.clone()));
+        let chore =
+            if was_durable { Chore::Release { snapshot, holder: old.meta.uid } } else { Chore::Abandon(snapshot) };
+        chore.add_to(txn, &name.atespace)
     })
 }

@@ -65,6 +65,8 @@ pub(crate) struct Claim {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Crash {
+    /// Under which it happened.
+    pub claim: Proto<node::Claim>,
     pub cause: String,
     /// The actor's own program failed, and not the machine under it.
     pub own_fault: bool,

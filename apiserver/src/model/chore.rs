@@ -1,4 +1,4 @@
-use loam_proto::Name;
+use loam_proto::{Name, Ref};
 use loam_statestore::{Key, Txn};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
@@ -18,6 +18,14 @@ pub(crate) enum Chore {
         snapshot: Box<Snapshot>,
         holder: Uuid,
     },
+    /// The suspend that named this snapshot failed, but its upload may still be running.
+    Abandon(Box<Snapshot>),
+    /// A hold was taken for an actor of another atespace, whose creation may yet fail.
+    CheckHold {
+        snapshot: Box<Snapshot>,
+        actor: Ref,
+        uid: Uuid,
+    },
     /// An actor that used this blueprint is gone.
     DropBlueprint(Uuid),
 }
@@ -27,6 +35,8 @@ impl Chore {
         let name = match self {
             Self::BuildGolden { uid, .. } => format!("golden/{uid}"),
             Self::Release { snapshot, holder } => format!("release/{}/{holder}", snapshot.id),
+            Self::Abandon(snapshot) => format!("abandon/{}", snapshot.id),
+            Self::CheckHold { uid, .. } => format!("hold/{uid}"),
             Self::DropBlueprint(uid) => format!("blueprint/{uid}"),
         };
         txn.put(&Key::new(keys::CHORES, atespace, name), encode(self))

@@ -24,6 +24,12 @@ pub const CHORES: Table = Table::new(7);
 const WORKERS: Table = Table::new(8);
 /// In the system's partition: no name; nothing. Whoever wrote it last keeps the leases.
 const REIGN: Table = Table::new(9);
+/// No name; nothing. Writing it stops every creation in progress that borrows from another atespace.
+const FENCES: Table = Table::new(10);
+
+pub fn fence(atespace: &Name) -> Key {
+    Key::new(FENCES, atespace, "")
+}
 
 pub fn atespace(name: &Name) -> Key {
     Key::new(ATESPACES, name, "")

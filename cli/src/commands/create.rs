@@ -59,15 +59,8 @@ impl Create {
 }
 
 async fn template(client: &Client, template: v1::ActorTemplate, wait: bool) -> Result<v1::ActorTemplate> {
-    let wanted = template.worker_selector.clone().unwrap_or_default().match_labels;
-    let matches = |worker: &v1::Worker| wanted.iter().all(|(key, value)| worker.labels.get(key) == Some(value));
     // Workers may be about to come, so the server takes such a template. The user should still know.
-    if !wanted.is_empty() && !client.workers().await?.iter().any(matches) {
-        let labels = wanted.iter().map(|(key, value)| format!("{key}={value}")).join(",");
-        let problem = format!(
-            "no worker has the labels {labels}, so this template's actors cannot run; \
-             start one that has (`loam up --worker-label {labels}`), or change its workerSelector"
-        );
+    if let Some(problem) = misfit(&template, client.workers().await?) {
         if wait {
             bail!(problem);
         }
@@ -75,4 +68,24 @@ async fn template(client: &Client, template: v1::ActorTemplate, wait: bool) -> R
     }
     let created = client.create_template(template).await?;
     if wait { client.wait_for_golden(created).await } else { Ok(created) }
+}
+
+/// Why none of the present workers could run the template's actors.
+fn misfit(template: &v1::ActorTemplate, mut workers: Vec<v1::Worker>) -> Option<String> {
+    let wanted = template.worker_selector.clone().unwrap_or_default().match_labels;
+    workers.retain(|worker| wanted.iter().all(|(key, value)| worker.labels.get(key) == Some(value)));
+    let needs = v1::WorkerResources::default().with(&template.resources.and_then(|all| all.limits).unwrap_or_default());
+    let fits = |worker: &v1::Worker| {
+        worker.status.as_ref().and_then(|status| status.capacity).is_some_and(|room| needs.fits_in(&room))
+    };
+    let labels = wanted.iter().map(|(key, value)| format!("{key}={value}")).join(",");
+    match &workers[..] {
+        [] if wanted.is_empty() => Some("there are no workers, so this template's actors cannot run; start one".into()),
+        [] => Some(format!(
+            "no worker has the labels {labels}, so this template's actors cannot run; \
+             start one that has (`loam up --worker-label {labels}`), or change its workerSelector"
+        )),
+        _ if workers.iter().any(fits) => None,
+        _ => Some("its limits exceed the capacity of every worker; lower them to what `loam get worker` shows".into()),
+    }
 }

@@ -1,10 +1,14 @@
 use anyhow::{Result, ensure};
 use clap::Args;
-use loam_proto::{chain, v1::WorkerState};
+use loam_proto::{
+    chain,
+    loam::{CheckSnapshotLocationRequest, loam_client::LoamClient},
+    v1::WorkerState,
+};
 use loam_sandbox::gvisor::Runsc;
 
 use super::{Common, RunscOption};
-use crate::{Client, output::print, prerequisites};
+use crate::{Client, client::Call, output::print, prerequisites};
 
 /// Check that this machine can run actors, and that the cluster is well
 #[derive(Args)]
@@ -106,5 +110,8 @@ async fn check_cluster(client: &Client, report: &mut Report) -> Result<()> {
         Ok(format!("{active} active"))
     };
     report.check("workers", workers.await)?;
+    let snapshots =
+        LoamClient::new(client.channel.clone()).check_snapshot_location(CheckSnapshotLocationRequest {}).await;
+    report.check("snapshots", snapshots.to("write there").map(|checked| format!("{} can be written", checked.url)))?;
     report.check("router", client.router().await.map(|_| "answers".into()).map_err(Into::into)).map(drop)
 }

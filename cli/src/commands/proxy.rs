@@ -56,9 +56,15 @@ async fn pass_on(client: Client, request: Request<Incoming>) -> Result<Response<
         let text = "loam proxy serves only requests to localhost that come from no other origin\n";
         return Ok(refusal(StatusCode::FORBIDDEN, text.into()));
     }
+    if let Err(error) = client.router().await {
+        return Ok(refusal(StatusCode::BAD_GATEWAY, format!("the router cannot be reached: {error}\n")));
+    }
     Ok(match client.send(request.map(Body::new)).await {
         Ok(response) => response.map(Body::new),
-        Err(error) => refusal(StatusCode::BAD_GATEWAY, format!("the router did not answer: {}\n", chain(&error))),
+        Err(_) => refusal(
+            StatusCode::BAD_GATEWAY,
+            "the connection to the router broke, and the request may have been delivered\n".into(),
+        ),
     })
 }
 

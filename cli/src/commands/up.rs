@@ -76,7 +76,9 @@ impl Up {
             prerequisites::helpers().and_then(|()| prerequisites::root())?;
         }
         if let Some(location) = &shape.snapshots {
-            Bucket::open(location)?.check().await.with_context(|| format!("cannot write to {location}"))?;
+            let advice =
+                "check that the bucket exists, and its credentials and endpoint (AWS_ALLOW_HTTP=true for http)";
+            Bucket::open(location)?.check().await.with_context(|| format!("cannot write to {location}; {advice}"))?;
         }
         let _lock = lock.map_or_else(|| local::lock(&layout.run())?.with_context(in_use), Ok)?;
         shape.save(&layout)?;
@@ -91,7 +93,8 @@ impl Up {
             () = tokio::time::sleep(START_TIMEOUT) => Err(anyhow::anyhow!("the cluster did not come up; see {}/*/log", layout.0.display())),
         };
         if let Ok(true) = started {
-            local::say(&format!("export LOAM_CONFIG={}\nloam is ready", layout.settings().display()));
+            let settings = layout.settings().display().to_string().replace('\'', r"'\''");
+            local::say(&format!("export LOAM_CONFIG='{settings}'\nloam is ready"));
             signals.next().await;
             local::say("suspending the running actors; a second Ctrl-C gives them up");
         }

@@ -7,7 +7,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use anyhow::{Error, Result, anyhow};
+use anyhow::{Error, Result, anyhow, ensure};
 use futures::future::join_all;
 use loam_identity::Role;
 use rustix::process::{Pid, Signal, kill_process};
@@ -18,6 +18,7 @@ use super::{Layout, children::Child};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(500);
 const MAX_BACKOFF: Duration = Duration::from_secs(4);
+const EXPLAIN_EVERY: Duration = Duration::from_secs(5);
 /// A child that ran this long is not crashing in a loop.
 const STEADY: Duration = Duration::from_secs(3);
 
@@ -75,6 +76,10 @@ impl Supervisor {
                 tier.stop.cancel();
                 outcomes.extend(join_all(tier.keepers).await);
             }
+            ensure!(
+                !self.kill.is_cancelled(),
+                "stopped at once; actors that were still running have lost what they did since their last snapshots"
+            );
             outcomes.into_iter().try_for_each(|outcome| outcome?)
         };
         let hurry = async {
@@ -137,14 +142,21 @@ impl Keeper {
         fs_err::write(pid_file.with_extension("new"), format!("{}\n", pid.as_raw_pid()))?;
         fs_err::rename(pid_file.with_extension("new"), pid_file)?;
 
-        // A child that somebody has paused would not hear its TERM.
-        for (order, signals) in [(&self.stop, &[Signal::TERM, Signal::CONT][..]), (&self.kill, &[Signal::KILL])] {
-            if let Some(status) = order.run_until_cancelled(process.wait()).await {
-                return status;
-            }
-            signals.iter().try_for_each(|&signal| kill_process(pid, signal))?;
+        if let Some(status) = self.stop.run_until_cancelled(process.wait()).await {
+            return status;
         }
-        process.wait().await
+        // A child that somebody has paused would not hear its TERM.
+        [Signal::TERM, Signal::CONT].into_iter().try_for_each(|signal| kill_process(pid, signal))?;
+        loop {
+            tokio::select! {
+                status = process.wait() => return status,
+                () = self.kill.cancelled() => return process.kill().await.and(process.wait().await),
+                () = tokio::time::sleep(EXPLAIN_EVERY) => {
+                    let (name, log) = (&self.child.name, self.layout.log(&self.child.name));
+                    say(&format!("waiting for {name}, which last logged: {}", last_line(&log).unwrap_or_default()));
+                }
+            }
+        }
     }
 
     fn complaint(&self, status: ExitStatus) -> Error {

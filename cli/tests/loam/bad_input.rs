@@ -38,6 +38,8 @@ async fn a_bad_manifest_or_image_is_refused() {
         ),
         (good.replace(&image, "python:3"), &["containers[0].image", "loam image import"]),
         (good.replace(&image, &absent), &["is not in this cluster", "loam image import"]),
+        (good.replace("268435456", "256Mi"), &["without a unit", "line"]),
+        (good.replace("268435456", "268435456000000"), &["exceed the capacity of every worker"]),
         (unmatched, &["no worker has the labels tier=gold", "--worker-label"]),
     ] {
         fs_err::write(&file, manifest).unwrap();

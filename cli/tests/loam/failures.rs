@@ -46,7 +46,7 @@ async fn a_golden_actor_that_fails_says_why() {
 
 #[tokio::test]
 async fn a_suspend_that_cannot_be_stored_leaves_the_actor_running() {
-    let cluster = Cluster::with_counter(&[]).await;
+    let mut cluster = Cluster::with_counter(&[]).await;
     let actor = cluster.new_actor("demo/one").await;
     cluster.get(&actor, "/").await.unwrap();
 
@@ -59,8 +59,15 @@ async fn a_suspend_that_cannot_be_stored_leaves_the_actor_running() {
     assert_eq!(cluster.status_of(&actor).await.state(), ActorState::Running);
     assert_eq!(cluster.get(&actor, "/").await.unwrap(), counts(2));
 
-    fs_err::remove_file(obstacle).unwrap();
-    cluster.api().suspend(&actor).await.unwrap();
+    // Nor does stopping the cluster give the actor up: it waits until the snapshot can be stored.
+    let logs = ["worker-0/log", "worker-1/log"].map(|log| cluster.dir().join(log));
+    let mend = async {
+        let complained = |log| fs_err::read_to_string(log).unwrap().contains("cannot suspend demo/one yet");
+        eventually("a failed attempt", async || logs.iter().any(complained)).await;
+        fs_err::remove_file(obstacle).unwrap();
+    };
+    tokio::join!(cluster.stop(), mend).0.unwrap();
+    cluster.restart().await;
     assert_eq!(cluster.get(&actor, "/").await.unwrap(), counts(3));
 }
 
@@ -128,4 +135,17 @@ memory['count'] += 1";
     tokio::join!(cluster.python(&actor, slow), interrupt).0.unwrap();
     eventually("the next leader to finish", async || state().await == Some(ActorState::Suspended)).await;
     assert_eq!(cluster.python(&actor, "answer = memory['count']").await.unwrap(), "1");
+}
+
+#[tokio::test]
+async fn deleting_an_actor_fails_the_requests_that_it_still_holds() {
+    let cluster = Cluster::with_python(&[]).await;
+    let actor = cluster.new_actor("demo/one").await;
+    let delete = async {
+        let holding = async || cluster.python(&actor, "answer = 'held' in memory").await.unwrap() == "True";
+        eventually("the request", holding).await;
+        stdout(cluster.loam("delete actor one -a demo").await);
+    };
+    let (held, ()) = tokio::join!(cluster.python(&actor, "import time; memory['held'] = 1; time.sleep(3600)"), delete);
+    assert!(held.unwrap_err().to_string().contains("the actor has stopped"));
 }

@@ -77,6 +77,9 @@ async fn an_actor_sees_its_callers_host_and_can_reach_nothing() {
     let actor = cluster.new_actor("demo/one").await;
     assert_eq!(cluster.get(&actor, "/a%20b?c=d").await.unwrap(), "localhost /a%20b?c=d");
 
+    let shared = "import os; answer = [oct(os.stat(dir).st_mode) for dir in ('/tmp', '/dev/shm')]";
+    assert_eq!(cluster.python(&actor, shared).await.unwrap(), "['0o41777', '0o41777']");
+
     let host = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let port = host.local_addr().unwrap().port();
     // Its own loopback, the worker's end of its link, and an address that is reserved for documentation.

@@ -24,6 +24,8 @@ fn config(volumes: &Path, spec: &SandboxSpec) -> Value {
         json!({"destination": mount.mount_path, "type": "bind", "source": source, "options": ["rbind", "rw"]})
     });
     let proc = json!({"destination": "/proc", "type": "proc", "source": "proc"});
+    let shm = json!({"destination": "/dev/shm", "type": "tmpfs", "source": "shm", "options": ["mode=1777"]});
+    let mounts: Vec<_> = [proc, shm].into_iter().chain(volumes).collect();
     json!({
         "ociVersion": "1.0.2",
         "hostname": "actor",
@@ -43,7 +45,7 @@ fn config(volumes: &Path, spec: &SandboxSpec) -> Value {
             "user": {"uid": spec.uid, "gid": spec.gid, "additionalGids": spec.groups},
             "capabilities": {"bounding": bounding, "effective": held, "permitted": held},
         },
-        "mounts": std::iter::once(proc).chain(volumes).collect::<Vec<_>>(),
+        "mounts": mounts,
         "linux": {"namespaces": [
             {"type": "pid"}, {"type": "ipc"}, {"type": "uts"}, {"type": "mount"},
             // The cell's first process is at the far end of the link.

@@ -3,7 +3,7 @@
 use std::{
     io,
     pin::Pin,
-    task::{Context, Poll},
+    task::{Context, Poll, ready},
     time::{Duration, Instant},
 };
 
@@ -15,7 +15,10 @@ use tokio::{
     net::TcpStream,
     time::{sleep, timeout},
 };
-use tokio_util::task::{TaskTracker, task_tracker::TaskTrackerToken};
+use tokio_util::{
+    sync::{CancellationToken, WaitForCancellationFutureOwned},
+    task::{TaskTracker, task_tracker::TaskTrackerToken},
+};
 
 use crate::Link;
 
@@ -31,11 +34,19 @@ pub(super) struct Connector {
     pub opened: Instant,
     /// Counts each connection until both its ends are closed.
     pub tracker: TaskTracker,
+    pub cut: CancellationToken,
 }
 
 /// A checkpoint resets the connections that are still open, which the actor would see as errors when it wakes. So a
 /// dropped connection is closed properly, and a suspend waits for that.
-pub(super) struct Connection(Option<(TokioIo<TcpStream>, TaskTrackerToken)>);
+pub(super) struct Connection {
+    stream: Option<(TokioIo<TcpStream>, TaskTrackerToken)>,
+    cut: Pin<Box<WaitForCancellationFutureOwned>>,
+}
+
+fn stopped() -> io::Error {
+    io::Error::other("the actor has stopped")
+}
 
 impl tower::Service<http::Uri> for Connector {
     type Response = Connection;
@@ -47,17 +58,24 @@ impl tower::Service<http::Uri> for Connector {
     }
 
     fn call(&mut self, _: http::Uri) -> Self::Future {
-        let Self { link, opened, tracker } = self.clone();
+        let Self { link, opened, tracker, cut } = self.clone();
         async move {
-            let token = tracker.token();
+            let (token, mut cut) = (tracker.token(), Box::pin(cut.cancelled_owned()));
             loop {
-                match link.connect(ACTOR_PORT).await {
+                // A sandbox that has been killed would leave the kernel trying for minutes.
+                let attempt = tokio::select! {
+                connected = link.connect(ACTOR_PORT) => connected,
+                () = &mut cut => Err(stopped()),
+                };
+                match attempt {
                     Err(error)
                         if error.kind() == io::ErrorKind::ConnectionRefused && opened.elapsed() < LISTEN_GRACE =>
                     {
                         sleep(Duration::from_millis(2)).await;
                     }
-                    connected => return connected.map(|stream| Connection(Some((TokioIo::new(stream), token)))),
+                    connected => {
+                        return connected.map(|stream| Connection { stream: Some((TokioIo::new(stream), token)), cut });
+                    }
                 }
             }
         }
@@ -67,7 +85,7 @@ impl tower::Service<http::Uri> for Connector {
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        if let (Some((stream, token)), Ok(runtime)) = (self.0.take(), tokio::runtime::Handle::try_current()) {
+        if let (Some((stream, token)), Ok(runtime)) = (self.stream.take(), tokio::runtime::Handle::try_current()) {
             runtime.spawn(timeout(CLOSE_GRACE, async move {
                 let (mut stream, _token) = (stream.into_inner(), token);
                 stream.shutdown().await.and(stream.read_u8().await)
@@ -77,8 +95,17 @@ impl Drop for Connection {
 }
 
 impl Connection {
-    fn stream(self: Pin<&mut Self>) -> Pin<&mut TokioIo<TcpStream>> {
-        Pin::new(&mut self.get_mut().0.as_mut().expect("it is taken only when dropped").0)
+    /// What the actor has already sent is still read after a cut.
+    fn poll<T>(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        poll: impl FnOnce(Pin<&mut TokioIo<TcpStream>>, &mut Context<'_>) -> Poll<io::Result<T>>,
+    ) -> Poll<io::Result<T>> {
+        let Self { stream, cut } = self.get_mut();
+        match poll(Pin::new(&mut stream.as_mut().expect("it is taken only when dropped").0), context) {
+            Poll::Pending => cut.as_mut().poll(context).map(|()| Err(stopped())),
+            ready => ready,
+        }
     }
 }
 
@@ -90,20 +117,24 @@ impl connect::Connection for Connection {
 
 impl Read for Connection {
     fn poll_read(self: Pin<&mut Self>, context: &mut Context<'_>, into: ReadBufCursor<'_>) -> Poll<io::Result<()>> {
-        self.stream().poll_read(context, into)
+        self.poll(context, |mut stream, context| {
+            ready!(stream.as_mut().poll_read(context, into))?;
+            // Many servers write a response in two parts, and hold the second back until the first is acknowledged.
+            Poll::Ready(stream.inner().set_quickack(true))
+        })
     }
 }
 
 impl Write for Connection {
     fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        self.stream().poll_write(context, bytes)
+        self.poll(context, |stream, context| stream.poll_write(context, bytes))
     }
 
     fn poll_flush(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.stream().poll_flush(context)
+        self.poll(context, |stream, context| stream.poll_flush(context))
     }
 
     fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        self.stream().poll_shutdown(context)
+        self.poll(context, |stream, context| stream.poll_shutdown(context))
     }
 }

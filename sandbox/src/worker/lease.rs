@@ -7,20 +7,23 @@ use std::{convert::Infallible, time::Duration};
 
 use loam_proto::{
     chain,
-    node::{Renewal, WorkerInfo},
+    node::{Renewal, WorkerInfo, coordinator_client::CoordinatorClient},
 };
 use rustix::time::{ClockId, clock_gettime};
 use tokio::{
     sync::watch,
     time::{sleep, timeout},
 };
-use tonic::{Code, Status};
+use tonic::{Code, Status, transport::Channel};
 
 use super::Worker;
 
+type Client = CoordinatorClient<Channel>;
+
 const RENEW_EVERY: Duration = Duration::from_secs(1);
 const RETRY_AFTER: Duration = Duration::from_millis(50);
-const CALL_TIMEOUT: Duration = Duration::from_secs(3);
+/// Leaves time to try every server before the lease ends.
+const CALL_TIMEOUT: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
 pub(super) struct Lease(watch::Sender<Term>);
@@ -61,18 +64,22 @@ fn renewal(worker: &Worker, info: &WorkerInfo) -> Renewal {
     Renewal { id: info.id.clone(), epoch: worker.lease.0.borrow().epoch, allocated: Some(allocated), draining }
 }
 
+async fn in_time<T>(call: impl Future<Output = Result<T, Status>>) -> Result<T, Status> {
+    timeout(CALL_TIMEOUT, call).await.unwrap_or_else(|_| Err(Status::unavailable("no answer in time")))
+}
+
 /// Registers, renews, and registers again whenever the epoch has been revoked.
 pub(super) async fn keep(worker: &Worker, info: &WorkerInfo) -> Infallible {
-    let mut complained = false;
+    let (mut info, mut complained) = (info.clone(), false);
     loop {
-        let (asked, renewal) = (now(), renewal(worker, info));
-        let (mut coordinator, registered) = (worker.coordinator.clone(), renewal.epoch != 0);
-        let call = async {
-            if registered { coordinator.renew(renewal).await } else { coordinator.register(info.clone()).await }
+        let (asked, renewal) = (now(), renewal(worker, &info));
+        let registered = renewal.epoch != 0;
+        info.attempt += u64::from(!registered);
+        let ask = async |mut server: Client| {
+            if registered { server.renew(renewal).await } else { server.register(info.clone()).await }
         };
-        match timeout(CALL_TIMEOUT, call).await.unwrap_or_else(|_| Err(Status::unavailable("no answer in time"))) {
+        match worker.servers.call(|channel| in_time(ask(Client::new(channel)))).await {
             Ok(granted) => {
-                let granted = granted.into_inner();
                 worker
                     .lease
                     .0
@@ -100,5 +107,6 @@ pub(super) async fn keep(worker: &Worker, info: &WorkerInfo) -> Infallible {
 
 /// Saves the servers from waiting out the lease. They will anyway if this fails.
 pub(super) async fn give_up(worker: &Worker, info: &WorkerInfo) {
-    let _ = timeout(CALL_TIMEOUT, worker.coordinator.clone().leave(renewal(worker, info))).await;
+    let _ =
+        worker.servers.call(|channel| in_time(async { Client::new(channel).leave(renewal(worker, info)).await })).await;
 }

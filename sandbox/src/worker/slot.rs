@@ -3,7 +3,9 @@
 use std::{sync::Arc, time::Duration};
 
 use loam_proto::{
-    node::{Booking, CaptureOrder, Claim, Launch, Report, Verdict, report::Condition},
+    node::{
+        Booking, CaptureOrder, Claim, Launch, Report, Verdict, coordinator_client::CoordinatorClient, report::Condition,
+    },
     v1::{ObjectRef, Resources},
 };
 use tokio::sync::{SetOnce, mpsc, oneshot};
@@ -68,13 +70,13 @@ impl Slot {
     /// Tells the servers of `condition`, and returns whether the claim still stands.
     pub async fn review(&self, worker: &Worker, condition: Option<Condition>) -> Result<bool, Status> {
         let report = Report { actor: Some(self.actor.clone()), claim: Some(self.claim), condition };
-        Ok(worker.coordinator.clone().review(report).await?.into_inner().current)
+        Ok(worker.servers.call(|channel| async { CoordinatorClient::new(channel).review(report).await }).await?.current)
     }
 
     pub async fn host(self: Arc<Self>, worker: Arc<Worker>, orders: Orders) {
         // The sandbox is killed when this future ends or is dropped.
         let died = self.stop.run_until_cancelled(Tenant::new(&worker, &self).serve(orders)).await.flatten();
-        self.gate.close();
+        self.gate.cut();
         let _ = worker.slots.closings.send(self.claim);
         let _ = self.fate.set(died.clone().map_or(Verdict::GONE, Verdict::died));
 

@@ -57,6 +57,15 @@ fn out_of_turn() -> Failure {
     Failure::Refused(Status::aborted("a later order has overtaken this one"))
 }
 
+/// There is no telling whether it is paused, so it can never be used again.
+fn hung(error: &io::Error) -> Failure {
+    Failure::Died(format!("its sandbox stopped answering: {error}"))
+}
+
+async fn in_time<T>(limit: Duration, call: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    timeout(limit, call).await?
+}
+
 impl<'a> Tenant<'a> {
     pub fn new(worker: &'a Worker, slot: &'a Slot) -> Self {
         Self {
@@ -123,16 +132,18 @@ impl<'a> Tenant<'a> {
     }
 
     async fn start(&mut self, launch: Launch) -> Result<(), Failure> {
-        let spec = launch.spec.unwrap_or_default();
-        let sandbox = self.sandbox.insert(self.worker.pool.take(&spec).await?);
+        let (spec, patience) = (launch.spec.unwrap_or_default(), self.patience());
+        let sandbox = self.sandbox.insert(in_time(patience, self.worker.pool.take(&spec)).await?);
         let saved = Path::new(&launch.saved);
         if !launch.saved.is_empty() && !spec.mounts.is_empty() {
             volumes::unpack(saved, sandbox.volumes()).await?;
         }
         if launch.memory {
-            sandbox.restore(saved).await?;
+            in_time(patience, sandbox.restore(saved)).await?;
         } else {
-            sandbox.boot().await.map_err(|error| Failure::Died(format!("it did not start: {error}")))?;
+            in_time(patience, sandbox.boot())
+                .await
+                .map_err(|error| Failure::Died(format!("it did not start: {error}")))?;
         }
         self.ended = sandbox.ended();
         if let Some(probe) = launch.probe {
@@ -149,20 +160,24 @@ impl<'a> Tenant<'a> {
         (self.stage, self.generation) = (Stage::Captured, order.generation);
         let in_flight = self.slot.gate.close();
         let _ = self.worker.slots.closings.send(self.slot.claim);
-        let _ = timeout(DRAIN_TIMEOUT, in_flight.wait()).await;
+        tokio::select! {
+            _ = timeout(DRAIN_TIMEOUT, in_flight.wait()) => {}
+            () = self.worker.lease.becomes(self.slot.claim.epoch, false) => {}
+        }
 
         let into = Path::new(&order.into);
         let saved = async {
             self.set_paused(true).await?;
             let sandbox = self.sandbox()?;
             if order.memory {
-                sandbox.checkpoint(into).await?;
+                in_time(self.patience(), sandbox.checkpoint(into)).await?;
             }
             // After the checkpoint, which flushes what the sandbox has cached.
             volumes::pack(sandbox.volumes(), into).await
         };
         match saved.await {
             Ok(()) => Ok(()),
+            Err(error) if error.kind() == io::ErrorKind::TimedOut => Err(hung(&error)),
             Err(error) => Err(timeout(DEATH_GRACE, &mut self.ended).await.map_or_else(|_| error.into(), Failure::Died)),
         }
     }
@@ -171,7 +186,7 @@ impl<'a> Tenant<'a> {
         if !self.worker.lease.is_held(self.slot.claim.epoch) {
             return Err(Failure::Refused(Status::unavailable("the worker has no lease")));
         }
-        self.set_paused(false).await?;
+        self.set_paused(false).await.map_err(|error| hung(&error))?;
         if self.stage != Stage::Open {
             self.slot.gate.open(self.sandbox()?.link());
             self.stage = Stage::Open;
@@ -182,10 +197,15 @@ impl<'a> Tenant<'a> {
     async fn set_paused(&mut self, paused: bool) -> io::Result<()> {
         if paused != self.paused {
             let sandbox = self.sandbox()?;
-            if paused { sandbox.pause().await } else { sandbox.resume().await }?;
+            in_time(self.patience(), if paused { sandbox.pause() } else { sandbox.resume() }).await?;
             self.paused = paused;
         }
         Ok(())
+    }
+
+    /// How long a call to the sandbox may take. Saving and restoring grow with its memory.
+    fn patience(&self) -> Duration {
+        Duration::from_secs(60 + (self.slot.limits.memory_bytes.unsigned_abs() >> 26))
     }
 
     fn sandbox(&self) -> io::Result<&dyn Sandbox> {

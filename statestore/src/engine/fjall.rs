@@ -37,7 +37,8 @@ impl View for Fjall {
     }
 
     fn scan(&self, span: Span) -> Rows<'_> {
-        Box::new(self.keys.range(span.start..span.end).map(row))
+        // The keyspace's own scans can see half of a batch.
+        Box::new(self.database.snapshot().range(&self.keys, span.start..span.end).map(row))
     }
 }
 

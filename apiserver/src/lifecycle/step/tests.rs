@@ -28,7 +28,7 @@ fn every_state() -> Vec<State> {
         Phase::Running(claim()),
         Phase::Suspending(claim(), Box::new(snapshot(2))),
         Phase::Reopening(claim()),
-        Phase::Crashed(Crash { cause: "cause".into(), own_fault: true, at: NOW }),
+        Phase::Crashed(Crash { claim: claim().id, cause: "cause".into(), own_fault: true, at: NOW }),
     ];
     others.into_iter().chain(stopping).map(state).collect()
 }
@@ -95,7 +95,9 @@ fn a_failed_suspend_leaves_the_actor_running_and_uses_up_its_generation() {
 #[test]
 fn news_of_an_earlier_claim_changes_nothing() {
     let (running, earlier) = (state(Phase::Running(claim())), Proto(node::Claim { epoch: 1, number: 0 }));
-    for intent in [Intent::Evict(earlier.clone()), Intent::Bury(earlier, "cause".into())] {
+    for intent in
+        [Intent::Evict(earlier.clone()), Intent::Revert(earlier.clone()), Intent::Bury(earlier, "cause".into())]
+    {
         assert_eq!(plan(&running, &intent, NOW), Ok(Plan::Change(Change::None)));
     }
 }
@@ -106,5 +108,8 @@ fn a_crashed_actor_runs_again_only_after_a_revert() {
     for intent in [Intent::Resume, Intent::Suspend] {
         assert_eq!(plan(&crashed, &intent, NOW), Err(Refusal::Crashed("oops".into())));
     }
-    assert_eq!(plan(&crashed, &Intent::Revert, NOW), Ok(Plan::Change(Change::To(state(Phase::Suspended).into()))));
+    assert_eq!(
+        plan(&crashed, &revert(&crashed).unwrap(), NOW),
+        Ok(Plan::Change(Change::To(state(Phase::Suspended).into())))
+    );
 }

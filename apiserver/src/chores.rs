@@ -106,7 +106,7 @@ impl Server {
                 self.release(snapshot, *holder).await?;
             }
             Chore::Abandon(snapshot) => {
-                self.bucket.delete(&snapshot.bundle.prefix).await?;
+                self.delete_objects(snapshot).await?;
                 sleep(SAVE_TIMEOUT).await;
                 self.release(snapshot, Uuid::nil()).await?;
             }
@@ -134,7 +134,7 @@ impl Server {
                 return Ok(());
             }
         }
-        self.bucket.delete(&snapshot.bundle.prefix).await?;
+        self.delete_objects(snapshot).await?;
 
         // A node that misses this drops its copy when it needs the room, or restarts.
         let workers = self.roster.workers();
@@ -145,6 +145,14 @@ impl Server {
             timeout(FORGET_TIMEOUT, AgentClient::new(self.agents.to(agent)).forget(stored)).await
         };
         futures::future::join_all(itertools::Itertools::unique(holders).map(forget)).await;
+        Ok(())
+    }
+
+    /// A cluster that was restored from a backup names snapshots of the original's, which may still be running.
+    async fn delete_objects(&self, snapshot: &Snapshot) -> Result<()> {
+        if snapshot.cluster == self.records.cluster_id() {
+            self.bucket.delete(&snapshot.bundle.prefix).await?;
+        }
         Ok(())
     }
 

@@ -5,6 +5,7 @@
 //! two servers that both believe they lead can do no harm.
 
 mod api;
+mod backup;
 mod chores;
 mod error;
 mod fleet;
@@ -17,11 +18,13 @@ mod validate;
 
 use std::{io, sync::Arc, time::Duration};
 
+use futures::future::OptionFuture;
 use loam_identity::{Channels, Credentials, Role};
 use loam_snapshot::Bucket;
 use loam_statestore::Store;
 use tokio::{net::TcpListener, sync::Notify};
 
+pub use crate::backup::{Backup, Header, Schedule};
 use crate::{
     fleet::{Leases, Roster},
     lifecycle::Turns,
@@ -34,6 +37,7 @@ pub struct Config {
     pub bucket: Bucket,
     /// How long a worker may go unheard before its actors are given up.
     pub lease: Duration,
+    pub backups: Option<Schedule>,
 }
 
 struct Server {
@@ -51,7 +55,7 @@ struct Server {
 
 /// Serves the API and the store's own protocol on `listener`. Returns only if the store has failed.
 pub async fn run(config: Config, listener: TcpListener) -> io::Error {
-    let Config { credentials, store, bucket, lease } = config;
+    let Config { credentials, store, bucket, lease, backups } = config;
     let channels = |role| Channels::new(credentials.clone(), role);
     let records = Records(store.clone());
     let server = Arc::new(Server {
@@ -73,6 +77,7 @@ pub async fn run(config: Config, listener: TcpListener) -> io::Error {
         never = server.follow_roster() => match never {},
         never = server.sweep_claims() => match never {},
         never = server.do_chores() => match never {},
+        Some(never) = OptionFuture::from(backups.as_ref().map(|backups| backups.keep(&store, server.bucket.url()))) => match never {},
         never = report_health => match never {},
     }
 }

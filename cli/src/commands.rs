@@ -1,5 +1,6 @@
 //! The command line. Each command has a file of its own.
 
+mod backup;
 mod cluster;
 mod create;
 mod delete;
@@ -82,7 +83,7 @@ impl Cli {
         let Self { common, command } = self;
         match command {
             Command::Demo(demo) => demo.run().await,
-            Command::Up(up) => up.run().await,
+            Command::Up(up) => up.run(None).await,
             Command::Doctor(doctor) => doctor.run(&common).await,
             Command::Image(image) => image.run(&common.client()?).await,
             Command::Create(create) => create.run(&common.client()?, common.output).await,
@@ -90,7 +91,7 @@ impl Cli {
             Command::Delete(delete) => delete.run(&common.client()?).await,
             Command::Lifecycle(change) => change.run(&common.client()?, common.output).await,
             Command::Proxy(proxy) => proxy.run(common.client()?).await,
-            Command::Cluster(cluster) => cluster.run(&common.client()?, common.output).await,
+            Command::Cluster(cluster) => cluster.run(&common).await,
             Command::Role(role) => role.run().await,
         }
     }

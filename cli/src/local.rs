@@ -41,6 +41,11 @@ impl Layout {
         self.0.join("snapshots").display().to_string()
     }
 
+    /// Whether `child` is a server that has been removed from the cluster.
+    pub fn is_retired(&self, child: &str) -> bool {
+        loam_statestore::Store::is_retired(&self.0.join(child))
+    }
+
     fn shape(&self) -> PathBuf {
         self.0.join("cluster.json")
     }

@@ -1,5 +1,6 @@
-//! All access to the bucket: snapshots, compressed and encrypted, and the blobs of imported images.
+//! All access to the bucket: snapshots, compressed and encrypted, backups, and the blobs of imported images.
 
+mod archive;
 mod blob;
 mod bucket;
 mod bundle;

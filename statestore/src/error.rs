@@ -60,8 +60,12 @@ pub enum OpenError {
     OtherEngine { path: PathBuf, found: EngineKind },
     #[error("cannot join the cluster")]
     Join(#[from] AdminError),
-    #[error("the servers that were named belong to another cluster than the founding record")]
+    #[error("the servers or disks that were named belong to different clusters")]
     OtherCluster,
+    #[error("the cluster's other founders start from another backup, or from none; finish the restore, or begin again")]
+    OtherSeed,
+    #[error("none of these disks holds range {0}; name more of the surviving servers, or restore a backup")]
+    RangeLost(String),
     #[error("{0} is not among the cluster's servers")]
     NotListed(String),
 }

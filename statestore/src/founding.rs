@@ -43,6 +43,12 @@ pub(crate) async fn sign(record: &Path, name: &str, id: MemberId, servers: &[&st
     Ok(Founding { cluster, founders: Some(founders) })
 }
 
+/// Whether the other founders start from the same backup as this one, or all from none.
+pub(crate) fn agree_on_seed(record: &Path, seed: Option<u64>) -> io::Result<bool> {
+    let own = seed.map_or_else(|| "none".into(), |id| format!("{id:016x}"));
+    Ok(write_once(record, "seed", &own)?.trim() == own)
+}
+
 /// Returns what the file holds, which is `text` only if it was the first.
 fn write_once(dir: &Path, name: &str, text: &str) -> io::Result<String> {
     let mut file = tempfile::NamedTempFile::new_in(dir)?;

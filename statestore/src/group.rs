@@ -14,7 +14,7 @@ use crate::{
     history::Found,
     key::partition_of,
     log::GroupLog,
-    machine::{Head, Machine, is_well_formed},
+    machine::{Head, Machine, SnapshotData, is_well_formed},
     peer::Peers,
     planted::Bug,
     raft::{Network, Proposal, Raft},
@@ -141,6 +141,12 @@ impl Group {
             return NOT_LEADER;
         }
         self.read_owned(partition, read).map_or(NOT_LEADER, Reply::Rows)
+    }
+
+    /// The whole range, as a linearizable read.
+    pub async fn freeze(&self) -> Option<SnapshotData> {
+        self.raft.ensure_linearizable(ReadPolicy::ReadIndex).await.ok()?;
+        self.read_owned(&self.bounds().start, |_, _| Ok(self.machine.snapshot()?.snapshot))
     }
 
     fn read_owned<T>(&self, partition: &str, read: impl FnOnce(&dyn View, &Bounds) -> io::Result<T>) -> Option<T> {

@@ -10,6 +10,7 @@
 //! ```
 
 mod admin;
+mod backup;
 mod engine;
 mod error;
 mod founding;
@@ -27,6 +28,7 @@ mod store;
 mod txn;
 mod view;
 
+pub use backup::{Seed, salvage};
 pub use engine::EngineKind;
 pub use error::{AdminError, OpenError, StoreError};
 pub use key::{Bounds, Key, Partition, Span, Table};

@@ -26,12 +26,12 @@ use self::round::{Afterwards, Round};
 pub(crate) use self::{
     apply::{Head, REMEMBER_MICROS, is_well_formed},
     disk::Disk,
-    snapshot::{SnapshotData, Spool, rows},
+    snapshot::{SnapshotData, Spool, for_each_page, rows},
 };
 use crate::{
     Bounds, Table,
     engine::{Batch, View},
-    raft::{GroupId, LogId, SnapshotMeta, Types, Wire},
+    raft::{Entry, GroupId, LogId, SnapshotMeta, Types, Wire},
 };
 
 pub(crate) type Snapshot = SnapshotOf<Types, SnapshotData>;
@@ -88,6 +88,18 @@ fn read_applied(view: &dyn View, group: GroupId) -> io::Result<Option<pb::Applie
     Ok(view.get(&applied_key(group))?.map(pb::Applied::decode).transpose()?)
 }
 
+/// What `entries` would write, and the state that they would lead to. Nothing is written.
+pub(crate) fn replay(
+    view: &dyn View,
+    group: GroupId,
+    applied: pb::Applied,
+    entries: Vec<Entry>,
+) -> io::Result<(Batch, pb::Applied)> {
+    let mut round = Round::new(view, group, applied);
+    entries.into_iter().try_for_each(|entry| round.take(entry).map(drop))?;
+    Ok(round.finish())
+}
+
 impl Machine {
     pub fn new(disk: Arc<Disk>, group: GroupId, applied: pb::Applied) -> Self {
         let held = Held { bounds: bounds_of(&applied), applied, closed: false, digest: None };
@@ -102,7 +114,7 @@ impl Machine {
         (held.applied, held.closed) = (applied, false);
     }
 
-    fn snapshot(&self) -> io::Result<Snapshot> {
+    pub fn snapshot(&self) -> io::Result<Snapshot> {
         let view = self.disk.engine.freeze();
         let applied = read_applied(&*view, self.group)?.unwrap_or_default();
         let meta = Wire::from_wire(applied.clone());

@@ -21,7 +21,7 @@ const FORMAT: u32 = 1;
 pub(crate) struct Member {
     format: u32,
     pub id: MemberId,
-    engine: EngineKind,
+    pub engine: EngineKind,
     /// Set once the log and the engine exist.
     pub cluster: Option<Cluster>,
 }
@@ -51,24 +51,25 @@ impl Member {
 
     /// Reads the member in `dir`, minting one first if the disk is new.
     pub fn open(dir: &Path, engine: EngineKind) -> Result<Self, OpenError> {
+        if !Self::path(dir).try_exists()? {
+            Self { format: FORMAT, id: rand::random(), engine, cluster: None }.save(dir)?;
+        }
+        match Self::read(dir)? {
+            member if member.engine == engine => Ok(member),
+            member => Err(OpenError::OtherEngine { path: dir.to_owned(), found: member.engine }),
+        }
+    }
+
+    pub fn read(dir: &Path) -> Result<Self, OpenError> {
         #[derive(Deserialize)]
         struct Versioned {
             format: u32,
         }
 
         let path = Self::path(dir);
-        if !path.try_exists()? {
-            Self { format: FORMAT, id: rand::random(), engine, cluster: None }.save(dir)?;
-        }
-        let json = fs_err::read(&path)?;
-        let damaged = |error| OpenError::damaged(&path, error);
+        let (json, damaged) = (fs_err::read(&path)?, |error| OpenError::damaged(&path, error));
         OpenError::check_format(&path, serde_json::from_slice::<Versioned>(&json).map_err(damaged)?.format, FORMAT)?;
-        let member: Self = serde_json::from_slice(&json).map_err(damaged)?;
-        if member.engine == engine {
-            Ok(member)
-        } else {
-            Err(OpenError::OtherEngine { path: dir.to_owned(), found: member.engine })
-        }
+        serde_json::from_slice(&json).map_err(damaged)
     }
 
     pub fn save(&self, dir: &Path) -> io::Result<()> {

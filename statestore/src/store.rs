@@ -3,6 +3,7 @@
 
 use std::{
     io,
+    path::Path,
     sync::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
@@ -28,10 +29,11 @@ use tokio::{
 use tonic::service::Routes;
 
 use crate::{
-    Bounds, Config, Key, MemberId, OpenError, Partition, Record, Span, Status, StoreError, Table, Txn,
+    Bounds, Config, Key, MemberId, OpenError, Partition, Record, Seed, Span, Status, StoreError, Table, Txn,
     group::{NOT_LEADER, UNDECIDED},
     key::partition_of,
     machine::REMEMBER_MICROS,
+    member::Member,
     node::Node,
     peer::{CallError, Peers, Service},
     view::View,
@@ -74,8 +76,24 @@ pub struct Change {
 impl Store {
     /// Opens a member's disk. A new disk waits here for the other founders, or until it has joined.
     pub async fn open(config: Config) -> Result<Self, OpenError> {
-        let node = Node::open(config).await?;
+        Self::open_from(config, None).await
+    }
+
+    /// As [`Self::open`]. If this disk founds a cluster, the cluster starts with `seed`.
+    pub async fn open_from(config: Config, seed: Option<Seed>) -> Result<Self, OpenError> {
+        let node = Node::open(config, seed).await?;
         Ok(Self::over(node.peers.clone(), Some(node)))
+    }
+
+    /// Whether the disk in `dir` belongs to a cluster, and so needs no seed.
+    pub fn is_founded(dir: &Path) -> bool {
+        Member::read(dir).is_ok_and(|member| member.cluster.is_some())
+    }
+
+    /// Whether the member in `dir` has learnt that it was removed from its cluster.
+    pub fn is_retired(dir: &Path) -> bool {
+        let Ok(Member { id, cluster: Some(cluster), .. }) = Member::read(dir) else { return false };
+        cluster.roll.members.iter().any(|member| member.id == id && member.standing() == pb::Standing::Retired)
     }
 
     /// A client of the cluster that answers at any of `addresses`. It returns once it knows every range's leader.

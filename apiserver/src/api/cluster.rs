@@ -28,7 +28,12 @@ impl Loam for Server {
             replicas,
         });
         let members = status.members.into_iter().map(member).collect();
-        Ok(Response::new(ClusterStatus { members, system: ranges.next(), ranges: ranges.collect() }))
+        Ok(Response::new(ClusterStatus {
+            members,
+            system: ranges.next(),
+            ranges: ranges.collect(),
+            snapshot_location: self.bucket.url().into(),
+        }))
     }
 
     async fn check_snapshot_location(

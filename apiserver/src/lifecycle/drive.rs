@@ -236,7 +236,7 @@ impl<'s> Drive<'s> {
         let prefix = if blueprint.location.is_empty() { own } else { format!("{}/{own}", blueprint.location) };
         let memory = claim.worker.runtime.clone().filter(|_| blueprint.keeps_memory()).map(Proto);
         let bundle = Bundle { prefix, key: BundleKey::generate() };
-        Ok(Snapshot { id, generation: 0, bundle, memory, origin: claim.origin(), lender: None })
+        Ok(Snapshot { id, generation: 0, cluster, bundle, memory, origin: claim.origin(), lender: None })
     }
 
     async fn blueprint(&mut self) -> Result<&Blueprint> {

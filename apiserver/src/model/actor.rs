@@ -77,6 +77,8 @@ pub(crate) struct Crash {
 pub(crate) struct Snapshot {
     pub id: Uuid,
     pub generation: i32,
+    /// That took it, and so alone may delete it.
+    pub cluster: u64,
     pub bundle: Bundle,
     /// The runtime that saved its memory. Without one, it holds volumes only.
     pub memory: Option<Proto<ActorSandboxRuntime>>,

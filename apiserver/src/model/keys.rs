@@ -21,7 +21,7 @@ const HOLDS: Table = Table::new(6);
 /// What the chore is about; `Chore`.
 pub const CHORES: Table = Table::new(7);
 /// In the system's partition: the worker's id; `Registration`. The record's revision is the worker's epoch.
-const WORKERS: Table = Table::new(8);
+pub const WORKERS: Table = Table::new(8);
 /// In the system's partition: no name; nothing. Whoever wrote it last keeps the leases.
 const REIGN: Table = Table::new(9);
 /// No name; nothing. Writing it stops every creation in progress that borrows from another atespace.

@@ -2,6 +2,10 @@ use anyhow::Result;
 use clap::Subcommand;
 use loam_proto::{Name, loam::Range};
 
+use super::{
+    Common,
+    backup::{Backup, Restore},
+};
 use crate::{
     Client, manifest,
     output::{Format, print, table},
@@ -13,7 +17,9 @@ pub(super) enum Cluster {
     /// Show the servers, and which one leads each range of atespaces
     Status,
     /// Make an atespace's name the start of a range; ranges also split by themselves as they grow
-    Split { atespace: Name },
+    Split {
+        atespace: Name,
+    },
     /// Move a server's replicas to the others and retire it; refused if that would cost a majority
     RemoveMember {
         /// As `loam cluster status` shows it
@@ -21,21 +27,24 @@ pub(super) enum Cluster {
     },
     /// Have the replicas of every range hash it, and compare
     Check,
+    Backup(Backup),
+    Restore(Box<Restore>),
 }
 
 impl Cluster {
-    pub async fn run(self, client: &Client, format: Format) -> Result<()> {
+    pub async fn run(self, common: &Common) -> Result<()> {
+        let store = async || common.client()?.store().await;
         let done = match self {
-            Self::Status => return status(client, format).await,
+            Self::Status => return status(&common.client()?, common.output).await,
+            Self::Backup(backup) => return backup.run(common).await,
+            Self::Restore(restore) => return restore.run().await,
             Self::Split { atespace } => {
-                client.store().await?.split(&atespace).await.map(|()| format!("a range starts at {atespace}"))
+                store().await?.split(&atespace).await.map(|()| format!("a range starts at {atespace}"))
             }
             Self::RemoveMember { name } => {
-                client.store().await?.remove_member(&name).await.map(|()| format!("{name} is retired"))
+                store().await?.remove_member(&name).await.map(|()| format!("{name} is retired"))
             }
-            Self::Check => {
-                client.store().await?.audit().await.map(|()| "the reachable replicas of every range agree".into())
-            }
+            Self::Check => store().await?.audit().await.map(|()| "the reachable replicas of every range agree".into()),
         };
         print(&done?)
     }

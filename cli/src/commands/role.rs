@@ -14,12 +14,16 @@ use tokio::net::TcpListener;
 use tracing_subscriber::{filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
 
 use super::{RunscOption, label};
-use crate::{local, prerequisites, signals::StopSignals};
+use crate::{
+    backups::{self, ScheduleOptions},
+    local, prerequisites,
+    signals::StopSignals,
+};
 
 #[derive(Subcommand)]
 pub(super) enum Role {
     /// (role) Serve the API, as one member of the state store
-    Server(Server),
+    Server(Box<Server>),
     /// (role) Keep a node's images and snapshots
     Agent(Agent),
     /// (role) Host sandboxes
@@ -81,6 +85,11 @@ pub(super) struct Server {
     /// With less free disk, writes are refused
     #[arg(long, default_value_t = Tuning::default().min_free_bytes >> 20, value_name = "MIB", value_parser = value_parser!(u64).range(..1 << 30))]
     min_free: u64,
+    /// If this server founds a cluster, that starts from this backup; give every founder the same
+    #[arg(long, value_name = "URL", requires = "backup_key")]
+    restore: Option<String>,
+    #[command(flatten)]
+    backups: ScheduleOptions,
 }
 
 #[derive(Args)]
@@ -197,13 +206,20 @@ impl Server {
                 ..Tuning::default()
             },
         };
+        let seed = match self.restore.as_ref().zip(self.backups.backup_key.as_ref()) {
+            Some((location, key)) if !Store::is_founded(&config.dir) => {
+                Some(backups::at(location, key)?.read().await?.1)
+            }
+            _ => None,
+        };
+        let backups = self.backups.schedule()?;
         let store = tokio::select! {
-            store = Store::open(config) => store?,
+            store = Store::open_from(config, seed) => store?,
             () = &mut stop => return Ok(()),
         };
         let lease = Duration::from_secs(self.lease);
         let serving = tokio::spawn(loam_apiserver::run(
-            loam_apiserver::Config { credentials, store: store.clone(), bucket, lease },
+            loam_apiserver::Config { credentials, store: store.clone(), bucket, lease, backups },
             listener,
         ));
         tokio::select! {

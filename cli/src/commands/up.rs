@@ -5,6 +5,7 @@ use std::{
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, value_parser};
+use loam_identity::Role;
 use loam_proto::v1::WorkerState;
 use loam_snapshot::Bucket;
 use loam_statestore::EngineKind;
@@ -12,6 +13,7 @@ use loam_statestore::EngineKind;
 use super::{RunscOption, label};
 use crate::{
     Client,
+    backups::{self, ScheduleOptions},
     local::{self, Layout, Shape, Supervisor, WorkerLabel},
     prerequisites, settings,
     signals::StopSignals,
@@ -29,7 +31,7 @@ pub(super) struct Up {
     /// Where the cluster keeps everything [default: ~/.local/share/loam]
     #[arg(long)]
     dir: Option<PathBuf>,
-    /// How many servers; more than half must be up [default: 3]
+    /// How many servers; more than half must be up, and a later run can add some [default: 3]
     #[arg(long, value_name = "N", value_parser = value_parser!(u16).range(1..=i64::from(Shape::MAX_SERVERS)))]
     servers: Option<u16>,
     /// How many workers, each with its own agent and cache [default: 2]
@@ -43,13 +45,15 @@ pub(super) struct Up {
     worker_actors: Option<i32>,
     /// Where snapshots go: a directory, or an s3://, gs:// or az:// URL [default: DIR/snapshots]
     #[arg(long, value_name = "URL")]
-    snapshots: Option<String>,
+    pub snapshots: Option<String>,
     /// What keeps the servers' applied state: fjall or sled [default: fjall]
     #[arg(long)]
     engine: Option<EngineKind>,
     /// The router's port; the other roles take the ports after it [default: free ones]
     #[arg(long, value_parser = value_parser!(u16).range(1..=65_000))]
     port: Option<u16>,
+    #[command(flatten)]
+    pub backups: ScheduleOptions,
     #[command(flatten)]
     runsc: RunscOption,
 }
@@ -63,13 +67,19 @@ fn worker_label(text: &str) -> Result<WorkerLabel, &'static str> {
 }
 
 impl Up {
-    pub async fn run(self) -> Result<()> {
+    /// With `restore`, the directory must be new, and its cluster starts from that backup.
+    pub async fn run(self, restore: Option<&str>) -> Result<()> {
         let mut signals = StopSignals::listen()?;
         let layout = Layout(std::path::absolute(self.dir.clone().map_or_else(settings::default_dir, Ok)?)?);
         let in_use = || format!("another `loam up` is using {}; stop it, or choose another --dir", layout.0.display());
 
         // All that can be refused is refused before anything is written.
         let lock = layout.run().exists().then(|| local::lock(&layout.run())?.with_context(in_use)).transpose()?;
+        ensure!(
+            restore.is_none() || Shape::load(&layout)?.is_none(),
+            "{} holds a cluster already; choose a new --dir",
+            layout.0.display()
+        );
         let shape = self.shape(&layout)?;
         if shape.workers > 0 {
             prerequisites::runsc(self.runsc.runsc.as_deref()).await?;
@@ -80,14 +90,18 @@ impl Up {
                 "check that the bucket exists, and its credentials and endpoint (AWS_ALLOW_HTTP=true for http)";
             Bucket::open(location)?.check().await.with_context(|| format!("cannot write to {location}; {advice}"))?;
         }
+        if let Some(ScheduleOptions { backup_to: Some(location), backup_key: Some(key), .. }) = &shape.backups {
+            Bucket::open(location)?.check().await.with_context(|| format!("cannot write to {location}"))?;
+            backups::make_key_if_missing(key)?;
+        }
         let _lock = lock.map_or_else(|| local::lock(&layout.run())?.with_context(in_use), Ok)?;
         shape.save(&layout)?;
 
         let began = SystemTime::now();
-        let mut supervisor = Supervisor::start(&layout, local::prepare(&layout, &shape, self.runsc.runsc.as_deref())?);
+        let mut supervisor = Supervisor::start(&layout, local::prepare(&layout, &shape, &self.extras(restore))?);
         let client = Client::load(&layout.settings())?;
         let started = tokio::select! {
-            () = ready(&client, &shape, began) => Ok(true),
+            () = ready(&client, &layout, &shape, began) => Ok(true),
             () = signals.next() => Ok(false),
             failure = supervisor.first_exit() => Err(failure),
             () = tokio::time::sleep(START_TIMEOUT) => Err(anyhow::anyhow!("the cluster did not come up; see {}/*/log", layout.0.display())),
@@ -102,6 +116,16 @@ impl Up {
         started.and(stopped)
     }
 
+    /// The children's options that hold for this run only.
+    fn extras(&self, restore: Option<&str>) -> Vec<(Role, String)> {
+        let runsc = self.runsc.runsc.iter().map(|runsc| (Role::Worker, format!("--runsc={}", runsc.display())));
+        let restore = restore.iter().map(|from| (Role::Server, format!("--restore={from}"))).collect::<Vec<_>>();
+        // A schedule brings its own.
+        let key = self.backups.backup_key.iter().filter(|_| !restore.is_empty() && self.backups.backup_to.is_none());
+        let key = key.map(|key| (Role::Server, format!("--backup-key={}", key.display()))).collect::<Vec<_>>();
+        runsc.chain(restore).chain(key).collect()
+    }
+
     /// The cluster's last shape, changed as the options ask.
     fn shape(&self, layout: &Layout) -> Result<Shape> {
         let snapshots = self.snapshots.as_deref().map(Bucket::url_for).transpose()?;
@@ -112,11 +136,15 @@ impl Up {
             None => Shape::new(self.servers.unwrap_or(3), self.engine.unwrap_or_default(), snapshots.clone().flatten()),
         };
         let dir = layout.0.display();
-        ensure!(
-            self.servers.is_none_or(|n| n == shape.servers),
-            "the cluster in {dir} has {} servers; leave out --servers",
-            shape.servers
-        );
+        let servers = self.servers.unwrap_or(shape.servers);
+        if let Some(member) =
+            (servers..shape.servers).map(|n| format!("server-{n}")).find(|name| !layout.is_retired(name))
+        {
+            bail!(
+                "{member} is a member of the cluster in {dir}; remove it with `loam cluster remove-member`, or leave out --servers"
+            );
+        }
+        shape.servers = servers;
         ensure!(
             self.engine.is_none_or(|asked| asked == shape.engine),
             "the cluster in {dir} uses {}; leave out --engine",
@@ -135,15 +163,22 @@ impl Up {
         if !self.worker_label.is_empty() {
             shape.labels = self.worker_label.clone();
         }
+        if let Some((location, key)) = self.backups.backup_to.as_ref().zip(self.backups.backup_key.as_ref()) {
+            let (backup_to, backup_key) = (Some(Bucket::url_for(location)?), Some(std::path::absolute(key)?));
+            shape.backups = Some(ScheduleOptions { backup_to, backup_key, ..self.backups });
+        }
         shape.choose_ports(self.port)?;
         Ok(shape)
     }
 }
 
-async fn ready(client: &Client, shape: &Shape, began: SystemTime) {
+async fn ready(client: &Client, layout: &Layout, shape: &Shape, began: SystemTime) {
     let check = async || {
         let status = client.status().await?;
-        ensure!(status.members.iter().all(|member| member.healthy));
+        ensure!(
+            status.members.iter().filter(|member| member.healthy).count()
+                == shape.serving(layout).filter(|child| child.0 == Role::Server).count()
+        );
         ensure!(status.ranges.iter().all(|range| !range.leader.is_empty()));
         // Workers that were killed along with an earlier run are still listed.
         let serving = client.workers().await?.into_iter().filter(|worker| {
@@ -153,7 +188,7 @@ async fn ready(client: &Client, shape: &Shape, began: SystemTime) {
                 && worker.status.as_ref().is_some_and(|status| status.state() == WorkerState::Active)
         });
         ensure!(serving.count() == usize::from(shape.workers));
-        ensure!(shape.all_ports_answer().await);
+        ensure!(shape.all_ports_answer(layout).await);
         Ok(())
     };
     while check().await.is_err() {

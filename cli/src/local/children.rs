@@ -1,13 +1,13 @@
 //! Gives each child of `loam up` its certificate and its command line, and the admin a `config.yaml`.
 
-use std::{fmt::Display, path::Path};
+use std::fmt::Display;
 
 use anyhow::Result;
 use itertools::Itertools;
 use loam_identity::{Authority, Principal, Role};
 
 use super::{Layout, Shape};
-use crate::settings::Settings;
+use crate::{backups::ScheduleOptions, settings::Settings};
 
 const HOSTS: [&str; 2] = ["localhost", "127.0.0.1"];
 /// Actors mostly wait, so a local worker books this many times the CPU that the machine has.
@@ -23,7 +23,7 @@ fn name(role: Role, number: u16) -> String {
     format!("{}-{number}", role.as_str())
 }
 
-pub fn prepare(layout: &Layout, shape: &Shape, runsc: Option<&Path>) -> Result<Vec<Child>> {
+pub fn prepare(layout: &Layout, shape: &Shape, extras: &[(Role, String)]) -> Result<Vec<Child>> {
     let authority = Authority::open(&layout.private("ca")?.join("ca.pem"))?;
     let admin =
         authority.issue(&Principal { role: Role::User, name: "admin".parse()? }, &[], &layout.private("admin")?)?;
@@ -53,6 +53,14 @@ pub fn prepare(layout: &Layout, shape: &Shape, runsc: Option<&Path>) -> Result<V
         if role == Role::Server {
             set("peers", &(0..shape.servers).map(|number| peer(role, number)).join(","));
             set("engine", &shape.engine);
+            if let Some(ScheduleOptions { backup_to: Some(to), backup_key: Some(key), backup_every, backup_keep }) =
+                &shape.backups
+            {
+                set("backup-to", to);
+                set("backup-key", &key.display());
+                set("backup-every", backup_every);
+                set("backup-keep", backup_keep);
+            }
             set("founding", &layout.0.join("ca/founding").display());
         }
         if role == Role::Worker {
@@ -61,12 +69,12 @@ pub fn prepare(layout: &Layout, shape: &Shape, runsc: Option<&Path>) -> Result<V
             set("cpu", &(std::thread::available_parallelism()?.get() * 1000 * CPU_OVERBOOKING));
             set("memory", &(machine.totalram * u64::from(machine.mem_unit) / u64::from(shape.workers)));
             set("actors", &shape.worker_actors);
-            runsc.iter().for_each(|runsc| set("runsc", &runsc.display()));
             for label in shape.labels.iter().filter(|label| label.worker.is_none_or(|only| only == number)) {
                 set("label", &format_args!("{}={}", label.key, label.value));
             }
         }
+        arguments.extend(extras.iter().filter(|extra| extra.0 == role).map(|extra| extra.1.clone()));
         Ok(Child { name, role, arguments })
     };
-    shape.children().map(child).collect()
+    shape.serving(layout).map(child).collect()
 }

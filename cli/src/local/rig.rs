@@ -50,8 +50,17 @@ impl Rig {
 
     /// Runs `loam up` with `options`, until it says that it is ready.
     pub async fn start(&mut self, options: &[&str]) -> Result<()> {
+        self.launch(&["up"], options).await
+    }
+
+    /// Runs `loam cluster restore` with `options`, until it says that it is ready.
+    pub async fn restore(&mut self, options: &[&str]) -> Result<()> {
+        self.launch(&["cluster", "restore"], options).await
+    }
+
+    async fn launch(&mut self, verb: &[&str], options: &[&str]) -> Result<()> {
         let mut command = Command::new(&self.program);
-        command.args(["up", "--dir"]).arg(self.dir()).args(options).kill_on_drop(true).process_group(0);
+        command.args(verb).arg("--dir").arg(self.dir()).args(options).kill_on_drop(true).process_group(0);
         let up = self.up.insert(command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?);
         let mut lines = BufReader::new(up.stdout.take().context("no output")?).lines();
         while let Some(line) = lines.next_line().await? {

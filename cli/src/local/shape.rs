@@ -12,6 +12,7 @@ use loam_statestore::EngineKind;
 use serde::{Deserialize, Serialize};
 
 use super::Layout;
+use crate::backups::ScheduleOptions;
 
 const FORMAT: u32 = 1;
 /// Below the ports that the kernel hands out, so that none is taken while a child restarts.
@@ -28,6 +29,7 @@ pub struct Shape {
     pub labels: Vec<WorkerLabel>,
     /// Unset for the cluster's own directory, so that the directory can be moved.
     pub snapshots: Option<String>,
+    pub backups: Option<ScheduleOptions>,
     port: Option<u16>,
 }
 
@@ -51,6 +53,7 @@ impl Shape {
             worker_actors: 1000,
             labels: Vec::new(),
             snapshots,
+            backups: None,
             port: None,
         }
     }
@@ -118,7 +121,13 @@ impl Shape {
         checked
     }
 
-    pub async fn all_ports_answer(&self) -> bool {
-        futures::future::try_join_all(self.addresses().map(tokio::net::TcpStream::connect)).await.is_ok()
+    /// The children, less the servers that have been removed from the cluster.
+    pub fn serving(&self, layout: &Layout) -> impl Iterator<Item = (Role, u16)> {
+        self.children().filter(|&(role, number)| !layout.is_retired(&format!("{}-{number}", role.as_str())))
+    }
+
+    pub async fn all_ports_answer(&self, layout: &Layout) -> bool {
+        let connect = |(role, number)| tokio::net::TcpStream::connect(self.address(role, number));
+        futures::future::try_join_all(self.serving(layout).map(connect)).await.is_ok()
     }
 }

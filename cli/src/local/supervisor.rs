@@ -101,6 +101,10 @@ impl Keeper {
             let began = Instant::now();
             let ended = self.run_once().await;
             let _ = fs_err::remove_file(self.layout.pid_file(&self.child.name));
+            if self.layout.is_retired(&self.child.name) {
+                say(&format!("{} has left the cluster; without its directory it would join again", self.child.name));
+                return Ok(());
+            }
             let complaint = match ended {
                 Ok(status) if self.stop.is_cancelled() && status.code().is_none_or(|code| code == 0) => return Ok(()),
                 Ok(status) => self.complaint(status),

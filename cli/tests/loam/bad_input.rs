@@ -91,7 +91,7 @@ async fn up_refuses_before_it_writes_anything() {
     refused(cluster.loam(&format!("proxy --port {port}")).await, &["in use", "--port"]);
     stdout(cluster.loam("get atespaces").await);
     cluster.stop().await.unwrap();
-    refused(cluster.loam(&format!("{again} --servers 5")).await, &["has 3 servers"]);
+    refused(cluster.loam(&format!("{again} --servers 1")).await, &["server-1 is a member", "remove-member"]);
     refused(cluster.loam(&format!("{again} --snapshots {}", dir.display())).await, &["keeps its snapshots in"]);
     refused(cluster.loam("get atespaces").await, &["is the cluster running?"]);
 }

@@ -2,6 +2,7 @@
 //! without it each test fails with the name of what is missing.
 #![allow(clippy::unwrap_used)]
 
+mod administration;
 mod api;
 mod bad_input;
 mod failures;

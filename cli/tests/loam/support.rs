@@ -83,6 +83,12 @@ impl Cluster {
         cluster
     }
 
+    pub async fn restored(options: &[&str]) -> Self {
+        let mut cluster = Self(Rig::new(Path::new(LOAM)).unwrap());
+        cluster.0.restore(options).await.unwrap();
+        cluster
+    }
+
     /// With the template `demo/counter` of the demo's actor.
     pub async fn with_counter(options: &[&str]) -> Self {
         let (cluster, root) = (Self::start(options).await, tempfile::tempdir().unwrap());

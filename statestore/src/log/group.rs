@@ -42,7 +42,7 @@ impl GroupLog {
         wait.await.map_err(io::Error::other)?
     }
 
-    fn entries(&self, indexes: Range<u64>, mut budget: usize) -> Vec<Entry> {
+    pub fn entries(&self, indexes: Range<u64>, mut budget: usize) -> Vec<Entry> {
         self.log.read(self.group, |state| {
             let within = state.entries(indexes).take_while(|entry| {
                 let had = budget;

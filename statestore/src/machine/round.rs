@@ -78,7 +78,10 @@ impl<'v> Round<'v> {
                 return WRONG_RANGE;
             }
             let end = std::mem::replace(&mut self.applied.end, at.clone());
-            let state = newborn(Bounds { start: at, end }, self.applied.membership.clone());
+            let state = pb::Applied {
+                growth: self.applied.growth,
+                ..newborn(Bounds { start: at, end }, self.applied.membership.clone())
+            };
             self.staged.set(applied_key(child), Some(state.encode_to_vec().into()));
             (self.bounds, self.afterwards) = (bounds_of(&self.applied), Some(Afterwards::StartChild));
         }

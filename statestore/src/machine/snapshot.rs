@@ -9,12 +9,13 @@ use std::{
     path::Path,
 };
 
-use bytes::Buf;
+use bytes::{Buf, Bytes};
 use fs_err::File;
 use itertools::Itertools;
 use loam_proto::store as pb;
 use prost::Message;
 use tempfile::NamedTempFile;
+use tokio_stream::wrappers::ReceiverStream;
 
 use super::{bounds_of, read_applied, save_applied};
 use crate::{
@@ -48,6 +49,17 @@ impl Spool {
 }
 
 impl SnapshotData {
+    /// Reads on a thread of its own, and only as fast as the parts are taken.
+    pub fn into_stream(self) -> ReceiverStream<io::Result<pb::SnapshotPart>> {
+        let (parts, stream) = tokio::sync::mpsc::channel(2);
+        tokio::task::spawn_blocking(move || {
+            if let Err(error) = self.for_each_part(|part| parts.blocking_send(Ok(part)).map_err(io::Error::other)) {
+                let _ = parts.blocking_send(Err(error));
+            }
+        });
+        ReceiverStream::new(stream)
+    }
+
     /// Hands each part to `take`, in order.
     pub fn for_each_part(&self, mut take: impl FnMut(pb::SnapshotPart) -> io::Result<()>) -> io::Result<()> {
         let (view, group, applied) = match self {
@@ -56,18 +68,26 @@ impl SnapshotData {
         };
         let head = pb::SnapshotHead { group, vote: None, applied: Some(applied.clone()) };
         take(pb::SnapshotPart { head: Some(head), ..Default::default() })?;
-        let (mut part, mut bytes) = (pb::SnapshotPart::default(), 0);
-        for row in rows(&**view, bounds_of(applied)) {
-            let (key, value) = row?;
-            bytes += key.len() + value.len();
-            part.rows.push(pb::Row { key, value });
-            if bytes >= PART_BYTES {
-                bytes = 0;
-                take(mem::take(&mut part))?;
-            }
-        }
-        take(pb::SnapshotPart { last: true, ..part })
+        for_each_page(rows(&**view, bounds_of(applied)), |rows, last| take(pb::SnapshotPart { head: None, rows, last }))
     }
+}
+
+/// Hands `rows` to `take` a page at a time, and says which page is the last.
+pub(crate) fn for_each_page(
+    rows: impl Iterator<Item = io::Result<(Bytes, Bytes)>>,
+    mut take: impl FnMut(Vec<pb::Row>, bool) -> io::Result<()>,
+) -> io::Result<()> {
+    let (mut page, mut bytes) = (Vec::new(), 0);
+    for row in rows {
+        let (key, value) = row?;
+        bytes += key.len() + value.len();
+        page.push(pb::Row { key, value });
+        if bytes >= PART_BYTES {
+            bytes = 0;
+            take(mem::take(&mut page), false)?;
+        }
+    }
+    take(page, true)
 }
 
 pub(crate) fn rows(view: &dyn View, bounds: Bounds) -> Rows<'_> {
@@ -85,7 +105,7 @@ fn read_parts(path: &Path, mut take: impl FnMut(pb::SnapshotPart) -> io::Result<
         if crc32fast::hash(&bytes) != header.get_u32() {
             return Err(io::Error::other(format!("{} is damaged", path.display())));
         }
-        let part = pb::SnapshotPart::decode(bytes::Bytes::from(bytes))?;
+        let part = pb::SnapshotPart::decode(Bytes::from(bytes))?;
         let last = part.last;
         take(part)?;
         if last {

@@ -8,7 +8,7 @@ use tokio::sync::Semaphore;
 
 use super::{Config, MAX_OPERATIONS, Node};
 use crate::{
-    AdminError, MemberId, OpenError, Store, founding,
+    AdminError, MemberId, OpenError, Seed, Store, founding,
     log::Log,
     machine::{Disk, newborn},
     member::{self, Cluster, Member},
@@ -19,7 +19,7 @@ use crate::{
 pub(super) const CONDEMNED: &str = "condemned";
 
 impl Node {
-    pub async fn open(config: Config) -> Result<Arc<Self>, OpenError> {
+    pub async fn open(config: Config, seed: Option<Seed>) -> Result<Arc<Self>, OpenError> {
         let dir = &config.dir;
         let lock = member::lock(dir)?;
         let mut member = Member::open(dir, config.engine)?;
@@ -38,7 +38,7 @@ impl Node {
         let cluster = match member.cluster.clone() {
             Some(cluster) => cluster,
             None => {
-                let cluster = member.cluster.insert(enter(&config, member.id, &disk).await?).clone();
+                let cluster = member.cluster.insert(enter(&config, member.id, &disk, seed).await?).clone();
                 member.save(dir).map(|()| cluster)?
             }
         };
@@ -78,22 +78,35 @@ impl Config {
     }
 }
 
-async fn enter(config: &Config, id: MemberId, disk: &Disk) -> Result<Cluster, OpenError> {
+async fn enter(config: &Config, id: MemberId, disk: &Disk, seed: Option<Seed>) -> Result<Cluster, OpenError> {
     let (me, servers) = (config.entry(id)?, config.servers.iter().map(|server| &*server.name).collect_vec());
     let founding = founding::sign(&config.founding, &me.name, id, &servers).await?;
     let roll = match founding.founders {
-        Some(founders) => found(config, &founders, disk)?,
+        Some(_) if !founding::agree_on_seed(&config.founding, seed.as_ref().map(|seed| seed.id))? => {
+            return Err(OpenError::OtherSeed);
+        }
+        Some(founders) => found(config, &founders, disk, seed).await?,
         None => join(config, me, founding.cluster).await?,
     };
     Ok(Cluster { id: founding.cluster, roll })
 }
 
 /// Every founder makes the same groups, each with all of them as voters.
-fn found(config: &Config, founders: &BTreeMap<String, MemberId>, disk: &Disk) -> Result<pb::Roll, OpenError> {
+async fn found(
+    config: &Config,
+    founders: &BTreeMap<String, MemberId>,
+    disk: &Disk,
+    seed: Option<Seed>,
+) -> Result<pb::Roll, OpenError> {
+    // Ranges that start full must be measured, to be split.
+    let growth = if seed.is_some() { u64::MAX / 2 } else { 0 };
+    if let Some(seed) = seed {
+        seed.load(&*disk.engine).await?;
+    }
     let ids = founders.values().copied().sorted().collect_vec();
     let membership = pb::Membership { voters: vec![pb::Voters { ids: ids.clone() }], members: ids };
     for (group, bounds) in (0..).zip(founding::first_ranges(founders.len())) {
-        disk.set(group, &newborn(bounds, Some(membership.clone())))?;
+        disk.set(group, &pb::Applied { growth, ..newborn(bounds, Some(membership.clone())) })?;
     }
     Ok(pb::Roll { version: 0, members: founders.iter().map(|(name, &id)| config.entry_of(name, id)).try_collect()? })
 }

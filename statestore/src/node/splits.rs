@@ -71,8 +71,11 @@ impl Node {
                 io::Result::Ok(sizes)
             });
             let sizes = sizes.await??;
-            store.upkeep(&bounds.first(), pb::command::Upkeep::Measured(pb::Nothing {})).await?;
-            split_at(store, middle(&sizes).filter(|_| sizes.values().sum::<u64>() > tuning.split_bytes)).await?;
+            match middle(&sizes).filter(|_| sizes.values().sum::<u64>() > tuning.split_bytes) {
+                // Both halves keep the growth, and so are measured in their turn.
+                Some(at) => split_at(store, Some(at)).await?,
+                None => drop(store.upkeep(&bounds.first(), pb::command::Upkeep::Measured(pb::Nothing {})).await?),
+            }
         }
         Ok(())
     }

@@ -73,7 +73,7 @@ impl Node {
         loop {
             let view = views.borrow_and_update().clone();
             if saved.replace(view.roll.version) != Some(view.roll.version) {
-                let mut member = Member::open(&self.config.dir, self.config.engine).map_err(io::Error::other)?;
+                let mut member = Member::read(&self.config.dir).map_err(io::Error::other)?;
                 member.cluster = Some(Cluster { id: self.peers.cluster, roll: view.roll.clone() });
                 // The others tell it again after a restart.
                 if let Err(error) = member.save(&self.config.dir) {

@@ -1,13 +1,13 @@
 //! The calling end of the stream to one member.
 
-use std::{collections::HashMap, io, time::Duration};
+use std::{collections::HashMap, time::Duration};
 
 use futures::StreamExt;
 use loam_identity::Dialer;
 use loam_proto::store::{self as pb, answer::Response, call::Request, replica_client::ReplicaClient};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
-use tokio_stream::wrappers::{ReceiverStream, UnboundedReceiverStream};
+use tokio_stream::wrappers::UnboundedReceiverStream;
 use tonic::{Status, transport::Channel};
 
 use super::{Envelope, MAX_BATCH};
@@ -37,7 +37,7 @@ pub(crate) enum CallError {
 }
 
 /// On a connection of its own, so that a snapshot never delays a heartbeat.
-fn client(dialer: &Dialer) -> ReplicaClient<Channel> {
+pub(super) fn client(dialer: &Dialer) -> ReplicaClient<Channel> {
     ReplicaClient::new(dialer.clone().channel()).max_decoding_message_size(usize::MAX)
 }
 
@@ -67,15 +67,14 @@ impl Link {
     }
 
     pub async fn send_snapshot(&self, vote: pb::Vote, data: SnapshotData) -> Result<pb::Vote, Status> {
-        let (parts, stream) = mpsc::channel(2);
         // If reading fails, the stream ends without its last part and the receiver throws it away.
-        tokio::task::spawn_blocking(move || {
-            data.for_each_part(|mut part| {
+        let parts = data.into_stream().filter_map(move |part| {
+            std::future::ready(part.ok().map(|mut part| {
                 part.head.iter_mut().for_each(|head| head.vote = Some(vote));
-                parts.blocking_send(part).map_err(io::Error::other)
-            })
+                part
+            }))
         });
-        Ok(client(&self.dialer).install_snapshot(self.envelope.around(ReceiverStream::new(stream))).await?.into_inner())
+        Ok(client(&self.dialer).install_snapshot(self.envelope.around(parts)).await?.into_inner())
     }
 
     /// Tells `heard` each description, and `None` when the connection is lost.

@@ -14,7 +14,7 @@ use loam_proto::{
 use parking_lot::{Mutex, RwLock};
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
-use tonic::Status;
+use tonic::{Status, Streaming};
 
 use super::{
     CallError, Envelope,
@@ -140,6 +140,13 @@ impl Peers {
     pub async fn call(&self, member: MemberId, group: GroupId, request: Request) -> Result<Response, CallError> {
         let wait = self.links.read().get(&member).ok_or(CallError::NotSent)?.link.call(group, request)?;
         wait.await.map_err(|_| CallError::NoAnswer)
+    }
+
+    pub async fn export(&self, member: MemberId, start: &str) -> Result<Streaming<pb::SnapshotPart>, Status> {
+        let peer = self.current().member(member).map(|member| self.whereabouts(member)).unwrap_or_default();
+        let request = Envelope { cluster: self.cluster, to: member, from: None }
+            .around(pb::ExportRequest { start: start.into() });
+        Ok(link::client(&self.credentials.dial(Role::Server, &peer)).export(request).await?.into_inner())
     }
 
     pub async fn send_snapshot(

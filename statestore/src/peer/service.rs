@@ -2,7 +2,7 @@
 
 use std::{io, sync::Arc, time::Duration};
 
-use futures::{StreamExt, stream};
+use futures::{StreamExt, TryStreamExt, stream};
 use loam_proto::store::{
     self as pb, Standing, answer::Response as Answered, call::Request as Asked, replica_server::Replica,
 };
@@ -89,6 +89,18 @@ impl Replica for Service {
         let batches = answers.buffer_unordered(usize::MAX).ready_chunks(MAX_BATCH);
         let batches = batches.map(|answers| pb::Answers { answers, description: None });
         Ok(Response::new(stream::select(descriptions, batches).map(Ok).boxed()))
+    }
+
+    async fn export(
+        self: Arc<Self>,
+        request: Request<pb::ExportRequest>,
+    ) -> Result<Response<BoxStream<pb::SnapshotPart>>, Status> {
+        Envelope::open(&request, self.0.peers.cluster, self.0.me)?;
+        let not_leader = || Status::unavailable("this member does not lead that range");
+        let range = self.0.peers.current().ranges.get(&request.get_ref().start).map(|range| range.group);
+        let data =
+            range.and_then(|id| self.0.group(id)).ok_or_else(not_leader)?.freeze().await.ok_or_else(not_leader)?;
+        Ok(Response::new(data.into_stream().err_into().boxed()))
     }
 
     async fn install_snapshot(

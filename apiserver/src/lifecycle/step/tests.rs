@@ -13,7 +13,15 @@ fn claim() -> Claim {
 
 fn snapshot(id: u128) -> Snapshot {
     let bundle = Bundle { prefix: id.to_string(), key: BundleKey([0; 32]) };
-    Snapshot { id: Uuid::from_u128(id), generation: 1, bundle, memory: None, origin: claim().origin(), lender: None }
+    Snapshot {
+        id: Uuid::from_u128(id),
+        generation: 1,
+        cluster: 1,
+        bundle,
+        memory: None,
+        origin: claim().origin(),
+        lender: None,
+    }
 }
 
 fn state(phase: Phase) -> State {

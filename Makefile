@@ -13,10 +13,11 @@ demo: build
 test: setup
 	cargo $(AS_ROOT) test --locked --workspace
 
-## Runs the benchmark NAME beside its peer. The machine should be idle.
+## Runs the benchmark NAME beside its peer. The machine should be idle. ARGS=--help lists its options.
 bench: setup
+	$(if $(filter store,$(NAME)),scripts/store-peers)
 	cargo build --locked --release --workspace
-	$(SUDO) target/release/loam-bench $(NAME)
+	$(SUDO) target/release/loam-bench $(NAME) $(ARGS)
 
 ## Installs runsc and the other programs that Loam runs.
 setup:

@@ -2,8 +2,13 @@
 SUDO := $(if $(filter 0,$(shell id -u)),,sudo -E)
 AS_ROOT := $(if $(SUDO),--config "target.'cfg(unix)'.runner = '$(SUDO)'")
 NAME ?= wake
+SEED ?= 1
+DURATION ?= 120
+ENGINE ?= fjall
+JEPSEN := $(SUDO) target/debug/loam-jepsen
+PLANTED := $(JEPSEN) --loam target/debug/loam-planted --planted
 
-.PHONY: demo test bench setup build lint
+.PHONY: demo test jepsen jepsen-short bench setup build lint
 
 ## Installs what is missing, builds, and tells the counter's story.
 demo: build
@@ -12,6 +17,24 @@ demo: build
 ## Runs every test, on real processes and real gVisor.
 test: setup
 	cargo $(AS_ROOT) test --locked --workspace
+	$(MAKE) jepsen-short
+
+## Runs the servers under the faults that SEED picks. FAULTS and WORKLOADS narrow it; ARGS passes other options.
+jepsen: setup
+	cargo build --locked --workspace
+	$(JEPSEN) --seed $(SEED) --seconds $(DURATION) --engine $(ENGINE) \
+		$(if $(FAULTS),--faults $(FAULTS)) $(if $(WORKLOADS),--workloads $(WORKLOADS)) $(ARGS)
+
+## Runs every fault once on each engine, and shows that the harness catches the planted bugs.
+jepsen-short: setup
+	cargo build --locked --workspace --features loam/planted-bugs
+	mv target/debug/loam target/debug/loam-planted
+	cargo build --locked --workspace
+	$(JEPSEN) --seed 1 --engine fjall
+	$(JEPSEN) --seed 2 --engine sled
+	$(PLANTED) stale-read --workloads register,append --faults majority,majority,majority --pace 50
+	$(PLANTED) early-ack --workloads register,append --faults power-cut --pace 50
+	$(PLANTED) double-apply --workloads append --faults lost-reply,lost-reply --pace 50
 
 ## Runs the benchmark NAME beside its peer. The machine should be idle.
 bench: setup

@@ -1,0 +1,75 @@
+//! Faults of fsync, which strace injects into a running server.
+
+use std::{path::PathBuf, process::Stdio};
+
+use anyhow::{Context, Result, ensure};
+use tokio::process::{Child, Command};
+
+use super::Scene;
+use crate::{
+    isolate::SCRATCH,
+    tool::{PATIENCE, eventually},
+};
+
+/// Only each thread's first sync fails, so a server that tried again would be told that all is well.
+pub async fn fail(scene: &mut Scene<'_>) -> Result<String> {
+    let tracer = Tracer::attach(scene, "error=EIO:when=1")?;
+    tracer.has_seen("(INJECTED)").await?;
+    let status = scene.server().exit().await.context("an fsync has failed")?;
+    ensure!(!status.success(), "{} reported success after a failed fsync", scene.victim);
+    tracer.detach().await?;
+    // The kernel, too, forgets the pages that it could not write.
+    scene.server().disk.lose_power()?;
+    let served = scene.hold_while_serving().await?;
+    scene.server().start()?;
+    Ok(format!("{} stopped ({status}); {served}", scene.victim))
+}
+
+pub async fn stall(scene: &mut Scene<'_>) -> Result<String> {
+    let tracer = Tracer::attach(scene, &format!("delay_enter={}s", 3 * PATIENCE.as_secs()))?;
+    tracer.has_seen("sync(").await?;
+    let served = scene.hold_while_serving().await;
+    tracer.detach().await?;
+    // Giving up on such a disk is as good an answer as waiting for it.
+    scene.server().exited()?;
+    scene.server().start()?;
+    Ok(format!("the syncs of {} hung; {}", scene.victim, served?))
+}
+
+struct Tracer {
+    process: Child,
+    trace: PathBuf,
+}
+
+impl Tracer {
+    fn attach(scene: &mut Scene<'_>, injection: &str) -> Result<Self> {
+        // Only a replica of a busy range is sure to sync.
+        if !scene.followers.contains(&scene.victim) {
+            scene.victim = scene.leader;
+        }
+        let trace = PathBuf::from(SCRATCH).join("syncs");
+        let process = Command::new("strace")
+            .args(["--follow-forks", "--quiet=all", "--trace=fsync,fdatasync", "--signal=none"])
+            .arg(format!("--inject=fsync,fdatasync:{injection}"))
+            .arg(format!("--attach={}", scene.server().pid()?))
+            .stdin(Stdio::null())
+            .stderr(fs_err::File::create(&trace)?.into_file())
+            .kill_on_drop(true)
+            .spawn()?;
+        Ok(Self { process, trace })
+    }
+
+    async fn has_seen(&self, mark: &str) -> Result<()> {
+        eventually("the server to sync", async || {
+            let trace = fs_err::read_to_string(&self.trace)?;
+            ensure!(trace.contains(mark), "strace says {trace:?}");
+            Ok(())
+        })
+        .await
+    }
+
+    /// The kernel lets a process go on when its tracer dies.
+    async fn detach(mut self) -> Result<()> {
+        Ok(self.process.kill().await?)
+    }
+}

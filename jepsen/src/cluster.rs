@@ -16,7 +16,7 @@ use loam_proto::{
     Name,
     loam::{ClusterStatus, GetClusterStatusRequest, loam_client::LoamClient},
 };
-use loam_statestore::{Key, Store, StoreError, Table, Txn};
+use loam_statestore::{AdminError, Key, Store, StoreError, Table, Txn};
 use tokio::time::timeout;
 
 use self::network::Network;
@@ -115,6 +115,16 @@ impl Cluster {
         let mut client = LoamClient::new(self.credentials.dial_any(Role::Server, &[host.address()]).channel());
         let answer = timeout(Duration::from_secs(3), client.get_cluster_status(GetClusterStatusRequest {})).await;
         Ok(answer.with_context(|| format!("{host} does not answer"))??.into_inner())
+    }
+
+    /// Has all replicas compare their hashes. A mismatch is final: one that healed by the next try was still there.
+    pub fn audit(&self) -> impl Future<Output = Result<()>> + use<> {
+        let store = self.store.clone();
+        let attempt = async move || match store.audit().await {
+            Err(mismatch @ AdminError::Mismatch { .. }) => Ok(Err(mismatch.into())),
+            other => Ok(Ok(other?)),
+        };
+        async { eventually("the audit", attempt).await? }
     }
 
     /// Writes to the range of `partition`, but beside it, where no workload looks.

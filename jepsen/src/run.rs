@@ -15,7 +15,6 @@ use crate::{
     options::{Options, spelling},
     plan::{Step, plan},
     report,
-    tool::eventually,
     verdict::Run,
     workload::Clients,
 };
@@ -70,7 +69,7 @@ async fn exercise(options: &Options, out: &Path) -> Result<Run> {
     let stopped = clients.stop().await;
     run.length = history.now();
     let read = clients.read_back().await;
-    let audited = eventually("the audit", async || Ok(cluster.store.audit().await?)).await;
+    let audited = cluster.audit().await;
     let troubles = [struck, recovered, stopped, read, audited, cluster.ensure_no_crash()];
     run.troubles = troubles.into_iter().filter_map(Result::err).map(|error| format!("{error:#}")).collect();
     run.events = history.events();

@@ -27,18 +27,19 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn create(host: Host, peers: &[Host], authority: &Authority, options: &Options, out: &Path) -> Result<Self> {
+    pub fn create(host: Host, founders: &[Host], authority: &Authority, options: &Options, out: &Path) -> Result<Self> {
         let dir = Path::new(SCRATCH).join(host.to_string());
         let (disk, clock) = (Disk::create(&dir)?, Clock::create(&dir)?);
         authority.issue(&Principal { role: Role::Server, name: host.to_string().parse()? }, &[], &dir.join("tls"))?;
 
+        let peers = founders.iter().chain([&host]).unique().map(|peer| format!("{peer}={}", peer.address())).join(",");
         let mut command = Command::new("nsenter");
         command.arg(format!("--net={}", host.namespace())).arg(std::path::absolute(&options.loam)?).arg("server");
         command.args([
             format!("--tls={}", dir.join("tls").display()),
             format!("--listen={}", host.address()),
             format!("--dir={}", disk.data().display()),
-            format!("--peers={}", peers.iter().map(|peer| format!("{peer}={}", peer.address())).join(",")),
+            format!("--peers={peers}"),
             format!("--founding={SCRATCH}/founding"),
             format!("--snapshots={SCRATCH}/snapshots"),
             format!("--engine={}", options.engine),
@@ -82,6 +83,11 @@ impl Server {
     /// Waits for an exit that is expected.
     pub async fn exit(&mut self) -> Result<ExitStatus> {
         eventually(&format!("{} to exit", self.host), async || self.exited()?.context("it runs on")).await
+    }
+
+    /// For when either answer is allowed.
+    pub fn is_running(&mut self) -> Result<bool> {
+        Ok(self.exited()?.is_none() && self.process.is_some())
     }
 
     pub fn exited(&mut self) -> Result<Option<ExitStatus>> {

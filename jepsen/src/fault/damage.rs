@@ -7,7 +7,6 @@ use itertools::Itertools;
 use walkdir::WalkDir;
 
 use super::{Scene, membership};
-use crate::tool::eventually;
 
 /// The server must refuse to run, since it may have lost votes and entries that others count on.
 pub async fn log(scene: &mut Scene<'_>) -> Result<String> {
@@ -35,19 +34,17 @@ pub async fn state(scene: &mut Scene<'_>) -> Result<String> {
     let harm = format!("{} in {}", harm_file(file, scene.step.choice)?, file.strip_prefix(&data)?.display());
     scene.server().start()?;
 
-    let (store, victim) = (scene.cluster.store.clone(), scene.victim);
-    let awaited = format!("{victim}, with {harm}, to stop or to match the others");
-    let reaction = eventually(&awaited, async || {
-        tokio::select! {
-            Ok(_) = scene.cluster.server(victim).exit() => Ok("stopped"),
-            audit = store.audit() => Ok(audit.map(|()| "matched the others")?),
-        }
-    });
-    let reaction = reaction.await?;
-    // Damage that has not been read yet would stop the server during some later fault.
-    if scene.server().exited()?.is_none() && scene.server().pid().is_ok() {
+    // An audit leaves out the replicas that it cannot reach, so this one must be back first.
+    let audit = async { scene.cluster.converge().await.map(|_| scene.cluster.audit())?.await }.await;
+    let victim = scene.victim;
+    let reaction = if scene.server().is_running()? {
+        audit.with_context(|| format!("{victim} runs with {harm}"))?;
+        // Damage that has not been read yet would stop the server during some later fault.
         scene.server().kill().await?;
-    }
+        "matched the others"
+    } else {
+        "stopped"
+    };
     scene.server().disk.wipe()?;
     membership::rejoin(scene).await?;
     Ok(format!("with {harm}, {victim} {reaction}; it rejoined empty"))

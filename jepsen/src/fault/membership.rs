@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use loam_proto::loam::ClusterStatus;
+use loam_statestore::AdminError;
 use tokio::time::sleep;
 
 use super::{Scene, partition};
@@ -49,7 +50,11 @@ pub async fn replace(scene: &mut Scene<'_>) -> Result<String> {
 
     let (store, name) = (scene.cluster.store.clone(), victim.to_string());
     let bystander = scene.step.pick(&scene.cluster.others(victim));
-    let removal = eventually("the removal", async || Ok(store.remove_member(&name).await?));
+    let removal = eventually("the removal", async || match store.remove_member(&name).await {
+        // An earlier attempt whose outcome was unknown has gone through.
+        Err(AdminError::NoSuchMember(_)) => Ok(()),
+        other => Ok(other?),
+    });
     tokio::try_join!(removal, async { if crashes { crash_soon(scene, bystander).await } else { Ok(()) } })?;
     scene.cluster.members.retain(|member| *member != victim);
     let status = scene.server().exit().await.context("it has been removed")?;

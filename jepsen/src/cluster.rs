@@ -90,8 +90,8 @@ impl Cluster {
     }
 
     pub async fn stop(&mut self) -> Result<()> {
-        for server in self.servers.iter_mut().filter(|server| server.pid().is_ok()) {
-            server.kill().await?;
+        for server in &mut self.servers {
+            server.kill_if_running().await?;
         }
         Ok(())
     }

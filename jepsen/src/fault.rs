@@ -44,6 +44,8 @@ pub enum Fault {
     Wipe,
     /// Of the two replicas that hold the newest writes, one is down and the other loses its disk
     Amnesia,
+    /// Every disk has less room than the servers want to keep free
+    LowDisk,
     /// One disk, or every disk, has no room left
     FullDisk,
     /// An fsync fails on one server
@@ -100,6 +102,7 @@ impl<'c> Scene<'c> {
             Fault::Skew => clock::skew(self).await,
             Fault::Wipe => membership::wipe(self).await,
             Fault::Amnesia => membership::amnesia(self).await,
+            Fault::LowDisk => disk::run_low(self).await,
             Fault::FullDisk => disk::fill(self).await,
             Fault::FailedSync => sync::fail(self).await,
             Fault::StalledSync => sync::stall(self).await,

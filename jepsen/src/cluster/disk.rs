@@ -54,17 +54,23 @@ impl Disk {
         Ok(())
     }
 
-    /// Takes all free space, and returns how many bytes are left.
-    pub fn fill(&self) -> Result<u64> {
+    /// Takes all free space but `spare_bytes`.
+    pub fn fill(&self, spare_bytes: u64) -> Result<()> {
         let filler = File::create(self.root.join("filler"))?;
-        let (mut length, mut step) = (0, SIZE_BYTES);
-        while step >= 4096 {
+        let (mut length, mut step) = (0, self.free_bytes()?.saturating_sub(spare_bytes));
+        while step >= 4096 && self.free_bytes()? > spare_bytes {
             match fallocate(&filler, FallocateFlags::empty(), length, step) {
-                Ok(()) => length += step,
+                Ok(()) => (length, step) = (length + step, step.min(1 << 16)),
                 Err(Errno::NOSPC) => step /= 2,
                 Err(error) => return Err(error.into()),
             }
         }
+        let left = self.free_bytes()?;
+        ensure!(left < spare_bytes + (1 << 20), "{left} bytes are still free in {}", self.root.display());
+        Ok(())
+    }
+
+    fn free_bytes(&self) -> Result<u64> {
         let space = statvfs(&self.root)?;
         Ok(space.f_bavail * space.f_frsize)
     }

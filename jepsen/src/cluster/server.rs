@@ -80,6 +80,15 @@ impl Server {
         self.exit().await.map(drop)
     }
 
+    /// For a server that may be about to stop by itself.
+    pub async fn kill_if_running(&mut self) -> Result<()> {
+        if let Some(process) = &mut self.process {
+            process.kill()?;
+            self.exit().await?;
+        }
+        Ok(())
+    }
+
     /// Waits for an exit that is expected.
     pub async fn exit(&mut self) -> Result<ExitStatus> {
         eventually(&format!("{} to exit", self.host), async || self.exited()?.context("it runs on")).await

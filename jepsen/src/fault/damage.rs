@@ -40,7 +40,7 @@ pub async fn state(scene: &mut Scene<'_>) -> Result<String> {
     let reaction = if scene.server().is_running()? {
         audit.with_context(|| format!("{victim} runs with {harm}"))?;
         // Damage that has not been read yet would stop the server during some later fault.
-        scene.server().kill().await?;
+        scene.server().kill_if_running().await?;
         "matched the others"
     } else {
         "stopped"

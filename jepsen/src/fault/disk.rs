@@ -8,6 +8,9 @@ use rustix::process::Signal;
 use super::Scene;
 use crate::tool::eventually;
 
+/// Below the servers' default `--min-free`.
+const LOW_BYTES: u64 = 100 << 20;
+
 pub async fn power_cut(scene: &mut Scene<'_>) -> Result<String> {
     let members = scene.cluster.members.clone();
     // All die before any is waited for, so that none outlives the others long enough to act on it.
@@ -21,28 +24,46 @@ pub async fn power_cut(scene: &mut Scene<'_>) -> Result<String> {
     Ok(format!("all {} disks dropped their unsynced bytes", members.len()))
 }
 
+/// The servers must refuse writes while they still have room to work in, and must not stop.
+pub async fn run_low(scene: &mut Scene<'_>) -> Result<String> {
+    let members = scene.cluster.members.clone();
+    members.iter().try_for_each(|host| scene.cluster.server(*host).disk.fill(LOW_BYTES))?;
+    let refused = eventually("a write to be refused for lack of room", async || {
+        let answer = scene.cluster.probe(&scene.step.partition).await?;
+        ensure!(answer == Err(StoreError::DiskFull), "the answer is {answer:?}");
+        Ok(())
+    })
+    .await;
+    scene.hold().await;
+    members.iter().try_for_each(|host| scene.cluster.server(*host).disk.free())?;
+    scene.cluster.ensure_no_crash().and(refused)?;
+    scene.cluster.serves(&scene.step.partition).await?;
+    Ok("writes were refused, and taken again once there was room".into())
+}
+
+/// A server that loses its last byte without warning may stop, but must start again with all its data.
 pub async fn fill(scene: &mut Scene<'_>) -> Result<String> {
     let everywhere = scene.step.pick(&[true, false]);
     let full = if everywhere { scene.cluster.members.clone() } else { vec![scene.victim] };
-    for host in &full {
-        let left = scene.cluster.server(*host).disk.fill()?;
-        ensure!(left < 1 << 20, "{left} bytes are still free on {host}");
-    }
-    let meanwhile = if everywhere {
-        let refused = eventually("a write to be refused for lack of room", async || {
-            let answer = scene.cluster.probe(&scene.step.partition).await?;
-            ensure!(answer == Err(StoreError::DiskFull), "the answer is {answer:?}");
-            Ok("writes were refused".to_owned())
-        });
-        let refused = refused.await;
-        scene.hold().await;
-        refused
-    } else {
-        scene.hold_while_serving().await
-    };
+    full.iter().try_for_each(|host| scene.cluster.server(*host).disk.fill(0))?;
+    let served = if everywhere { Ok(()) } else { scene.cluster.serves(&scene.step.partition).await };
+    scene.hold().await;
     full.iter().try_for_each(|host| scene.cluster.server(*host).disk.free())?;
-    scene.cluster.ensure_no_crash()?;
-    let meanwhile = meanwhile?;
+    served?;
+
+    let mut stopped = 0;
+    for host in &full {
+        let server = scene.cluster.server(*host);
+        if server.is_running()? {
+            // It may have met the error already, and stop only at its next sync.
+            server.kill_if_running().await?;
+        } else {
+            let said = server.last_words();
+            ensure!(said.contains("No space left"), "{host} stopped without naming the cause: {said}");
+            stopped += 1;
+        }
+        server.start()?;
+    }
     scene.cluster.serves(&scene.step.partition).await?;
-    Ok(format!("no room on {}; {meanwhile}", full.iter().join(", ")))
+    Ok(format!("no byte was free on {}; {stopped} stopped", full.iter().join(", ")))
 }

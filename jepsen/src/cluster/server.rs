@@ -45,6 +45,8 @@ impl Server {
             format!("--engine={}", options.engine),
             format!("--snapshot-every={SNAPSHOT_EVERY}"),
         ]);
+        // A backtrace would bury the last words.
+        command.env("RUST_BACKTRACE", "0");
         command.env_remove("LOAM_PLANTED_BUG").envs(options.planted.iter().map(|bug| ("LOAM_PLANTED_BUG", bug)));
         if options.faults.contains(&Fault::Skew) {
             clock.govern(&mut command);
@@ -114,7 +116,8 @@ impl Server {
 
     pub fn last_words(&self) -> String {
         let log = fs_err::read_to_string(&self.log).unwrap_or_default();
-        log.lines().rfind(|line| !line.is_empty() && !line.starts_with("---")).unwrap_or_default().trim().to_owned()
+        let said = log.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with("---"));
+        said.tail(4).join(" / ")
     }
 
     fn open_log(&self) -> Result<std::fs::File> {

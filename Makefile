@@ -33,7 +33,7 @@ jepsen-short: setup
 	$(JEPSEN) --seed 1 --engine fjall
 	$(JEPSEN) --seed 2 --engine sled
 	$(PLANTED) stale-read --workloads register,append --faults majority,majority,majority --pace 50
-	$(PLANTED) early-ack --workloads register,append --faults power-cut --pace 50
+	$(PLANTED) early-ack --workloads register,append --faults power-cut --snapshot-every 100000
 	$(PLANTED) double-apply --workloads append --faults lost-reply,lost-reply --pace 50
 
 ## Runs the benchmark NAME beside its peer. The machine should be idle.

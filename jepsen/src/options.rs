@@ -25,6 +25,9 @@ pub struct Options {
     /// How many members; each range has three replicas
     #[arg(long, default_value_t = 3, value_parser = value_parser!(u8).range(3..=7))]
     pub servers: u8,
+    /// Entries between Raft snapshots; few, so that a replica that was away for a moment needs one
+    #[arg(long, default_value_t = 100, value_name = "ENTRIES")]
+    pub snapshot_every: u64,
     /// The time between each client's turns
     #[arg(long, default_value_t = 400, value_name = "MILLISECONDS", value_parser = value_parser!(u64).range(1..=1000))]
     pub pace: u64,

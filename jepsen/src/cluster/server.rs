@@ -14,9 +14,6 @@ use rustix::process::{Pid, Signal, kill_process};
 use super::{Host, clock::Clock, disk::Disk};
 use crate::{fault::Fault, isolate::SCRATCH, options::Options, tool::eventually};
 
-/// Small, so that a replica that was away for a second or two needs a snapshot.
-const SNAPSHOT_EVERY: u32 = 100;
-
 pub struct Server {
     pub host: Host,
     pub disk: Disk,
@@ -43,7 +40,7 @@ impl Server {
             format!("--founding={SCRATCH}/founding"),
             format!("--snapshots={SCRATCH}/snapshots"),
             format!("--engine={}", options.engine),
-            format!("--snapshot-every={SNAPSHOT_EVERY}"),
+            format!("--snapshot-every={}", options.snapshot_every),
         ]);
         // A backtrace would bury the last words.
         command.env("RUST_BACKTRACE", "0");

@@ -1,11 +1,12 @@
 //! Decides whether a history could have come from a store that keeps its promises.
 
 pub mod atespace;
+mod counterexample;
 pub mod log;
 pub mod map;
 pub mod watch;
 
-use std::{collections::HashMap, time::Duration};
+use std::time::Duration;
 
 use itertools::Itertools;
 use porcupine_rs::{CheckResult, Model, Operation};
@@ -69,40 +70,10 @@ fn linearize<M: Model>(object: &str, operations: &[Operation<M>]) -> Option<Find
         CheckResult::Ok => None,
         CheckResult::Unknown => Some(Finding::OutOfTime { object: object.to_owned() }),
         CheckResult::Illegal => {
-            let core = shortest_illegal_prefix(operations);
-            let (_, info) = porcupine_rs::check_operations_info_timeout(&in_rows(&core), SEARCH_LIMIT);
-            let mut page = Vec::new();
-            let picture = porcupine_rs::visualize(&info, &mut page).ok().map(|()| page);
-            Some(Finding::Violation { object: object.to_owned(), what: describe(&core), picture })
+            let (what, picture) = counterexample::explain(operations);
+            Some(Finding::Violation { object: object.to_owned(), what, picture })
         }
     }
-}
-
-/// The history as it stood at the first answer that no order explains. Calls that were open then may come last.
-fn shortest_illegal_prefix<M: Model>(operations: &[Operation<M>]) -> Vec<Operation<M>> {
-    let by_answer = operations.iter().cloned().sorted_by_key(|operation| operation.return_time).collect_vec();
-    let until = |time| by_answer.iter().filter(|operation| operation.call_time <= time).cloned().collect_vec();
-    let first_bad = by_answer.partition_point(|last| {
-        porcupine_rs::check_operations_timeout(&until(last.return_time), SEARCH_LIMIT) != CheckResult::Illegal
-    });
-    until(by_answer.get(first_bad).map_or(i64::MAX, |last| last.return_time))
-}
-
-/// The picture has a row for each client id from 0 on. An unanswered call never ends, so it gets a row to itself.
-fn in_rows<M: Model>(operations: &[Operation<M>]) -> Vec<Operation<M>> {
-    let row = |call: &Operation<M>| ((call.return_time == i64::MAX).then_some(call.call_time), call.client_id);
-    let rows: HashMap<_, u32> = operations.iter().map(row).sorted().dedup().zip(0..).collect();
-    operations.iter().map(|call| Operation { client_id: rows.get(&row(call)).copied(), ..call.clone() }).collect()
-}
-
-fn describe<M: Model>(core: &[Operation<M>]) -> String {
-    let seconds = |nanos: i64| format!("{:.4}", Duration::from_nanos(nanos.unsigned_abs()).as_secs_f64());
-    let lines = core.iter().sorted_by_key(|operation| operation.call_time).tail(8).map(|operation| {
-        let answered = if operation.return_time == i64::MAX { "?".into() } else { seconds(operation.return_time) };
-        let client = operation.client_id.unwrap_or_default();
-        format!("  {}..{answered} s, client {client}: {:?}", seconds(operation.call_time), operation.op)
-    });
-    format!("not linearizable; the history ends with:\n{}", { lines }.join("\n"))
 }
 
 #[cfg(test)]

@@ -56,6 +56,9 @@ pub struct Options {
     /// Where scripts/store-peers has put PostgreSQL and etcd
     #[arg(long, default_value = "target/peers")]
     peers: PathBuf,
+    /// Loam's engine: fjall or sled
+    #[arg(long, default_value_t)]
+    engine: loam_statestore::EngineKind,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -116,7 +119,7 @@ pub async fn run(loam: &Path, options: &Options) -> Result<Vec<Row>> {
         }
     }
     if options.asks(Contender::Loam, &[Case::Cas, Case::Get, Case::Kill, Case::Restart]) {
-        let mut loam = Loam::start(loam).await?;
+        let mut loam = Loam::start(loam, options.engine).await?;
         at_full_speed(&loam, options, &mut figures).await?;
         if options.cases.contains(&Case::Kill) {
             figures.loam_killed = Some(outage::after_kill(&mut loam).await?);
@@ -126,7 +129,7 @@ pub async fn run(loam: &Path, options: &Options) -> Result<Vec<Row>> {
         }
     }
     if options.asks(Contender::Loam, &[Case::Size]) {
-        let mut loam = Loam::start(loam).await?;
+        let mut loam = Loam::start(loam, options.engine).await?;
         figures.size = Some(size::measure(&mut loam, options.size_records, options.seconds).await?);
     }
 
@@ -140,7 +143,7 @@ pub async fn run(loam: &Path, options: &Options) -> Result<Vec<Row>> {
             with_slow_syncs(&Etcd::start(&etcd).await?, &syncs, options, &mut figures).await?;
         }
         if options.systems.contains(&Contender::Loam) {
-            with_slow_syncs(&Loam::start(loam).await?, &syncs, options, &mut figures).await?;
+            with_slow_syncs(&Loam::start(loam, options.engine).await?, &syncs, options, &mut figures).await?;
         }
     }
     Ok(figures.rows())

@@ -2,6 +2,9 @@ use std::{io, process::ExitCode};
 
 use clap::Parser;
 
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 #[tokio::main]
 async fn main() -> ExitCode {
     let Err(error) = loam::Cli::parse().run().await else { return ExitCode::SUCCESS };

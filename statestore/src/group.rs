@@ -1,13 +1,21 @@
 //! This member's replica of one range, and what it does for callers while it leads.
 
-use std::{collections::BTreeMap, io, sync::Arc, time::Duration};
+mod batches;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io,
+    sync::Arc,
+    time::Duration,
+};
 
 use bytes::Bytes;
 use loam_proto::store::{self as pb, operation::Operation, reply::Reply};
-use openraft::{ReadPolicy, ServerState, async_runtime::WatchReceiver};
+use openraft::{ServerState, async_runtime::WatchReceiver};
 use parking_lot::Mutex;
 use prost::Message;
 
+use self::batches::Batches;
 use crate::{
     Bounds, MemberId, Span, Table,
     engine::View,
@@ -25,6 +33,8 @@ const PAGE_BYTES: usize = 2 << 20;
 const MAX_COMMAND_BYTES: usize = 8 << 20;
 /// A watch with nothing to report answers after this long, and its reader asks again.
 const WATCH_WAIT: Duration = Duration::from_secs(2);
+/// A follower this close to the end of the log catches up within a transfer.
+const MAX_LAG: u64 = 512;
 /// One write in this many is counted.
 pub(crate) const TRAFFIC_SAMPLE: u32 = 32;
 
@@ -38,6 +48,7 @@ pub(crate) struct Group {
     pub log: GroupLog,
     /// The sampled writes to each partition, since this was last emptied.
     pub traffic: Mutex<BTreeMap<String, u64>>,
+    batches: Batches,
 }
 
 impl Group {
@@ -49,7 +60,8 @@ impl Group {
         peers: Arc<Peers>,
     ) -> io::Result<Self> {
         let raft = Raft::new(me, config, Network { peers, group: machine.group }, log.clone(), machine.clone());
-        Ok(Self { raft: raft.await.map_err(io::Error::other)?, machine, log, traffic: Mutex::default() })
+        let raft = raft.await.map_err(io::Error::other)?;
+        Ok(Self { batches: Batches::new(&raft), raft, machine, log, traffic: Mutex::default() })
     }
 
     /// Rings the disk's bell whenever the replica's report changes. Returns why Raft stopped.
@@ -94,6 +106,15 @@ impl Group {
         self.machine.held.read().bounds.clone()
     }
 
+    /// At a leader: the replicas, voters or not, that have nearly all of the log and need no snapshot.
+    pub fn caught_up(&self) -> BTreeSet<MemberId> {
+        let metrics = self.raft.metrics().borrow_watched().clone();
+        let enough =
+            metrics.last_log_index.unwrap_or(0).saturating_sub(MAX_LAG).max(metrics.purged.map_or(0, |id| id.index));
+        let progress = metrics.replication.unwrap_or_default().into_iter();
+        progress.filter(|(_, matched)| matched.is_some_and(|id| id.index >= enough)).map(|(id, _)| id).collect()
+    }
+
     /// A replica that has dropped its log could elect a member that lacks what that log acknowledged.
     pub fn may_vote(&self) -> bool {
         !self.machine.held.read().applied.forgetful
@@ -117,6 +138,8 @@ impl Group {
                 let changes = Box::pin(tokio::time::timeout(WATCH_WAIT, self.changes(&partition, revision)));
                 changes.await.unwrap_or(Reply::Changes(pb::Changes::default()))
             }
+            // The range would stand still while it waited for that member.
+            Operation::TransferTo(member) if !self.caught_up().contains(&member) => NOT_LEADER,
             Operation::TransferTo(member) => Box::pin(self.raft.trigger().transfer_leader(member))
                 .await
                 .map_or(NOT_LEADER, |()| Reply::Rows(pb::Rows::default())),
@@ -131,13 +154,11 @@ impl Group {
         if rand::random_ratio(1, TRAFFIC_SAMPLE) {
             *self.traffic.lock().entry(partition).or_default() += 1;
         }
-        // An entry that this member dropped from its log may still commit from another's.
-        self.raft.client_write(Proposal(command)).await.map_or(UNDECIDED, |done| Reply::Outcome(done.data))
+        self.batches.propose(Proposal(command)).await.map_or(UNDECIDED, Reply::Outcome)
     }
 
     async fn read(&self, partition: &str, read: impl FnOnce(&dyn View, &Bounds) -> io::Result<pb::Rows>) -> Reply {
-        // A quorum confirms the leadership after the call began; no clock is trusted.
-        if !Bug::StaleRead.is_planted() && self.raft.ensure_linearizable(ReadPolicy::ReadIndex).await.is_err() {
+        if !Bug::StaleRead.is_planted() && !self.batches.confirm_leadership().await {
             return NOT_LEADER;
         }
         self.read_owned(partition, read).map_or(NOT_LEADER, Reply::Rows)
@@ -145,7 +166,7 @@ impl Group {
 
     /// The whole range, as a linearizable read.
     pub async fn freeze(&self) -> Option<SnapshotData> {
-        self.raft.ensure_linearizable(ReadPolicy::ReadIndex).await.ok()?;
+        self.batches.confirm_leadership().await.then_some(())?;
         self.read_owned(&self.bounds().start, |_, _| Ok(self.machine.snapshot()?.snapshot))
     }
 

@@ -72,7 +72,7 @@ impl Default for Tuning {
             replicas: 3,
             snapshot_every: 20_000,
             split_bytes: 512 << 20,
-            split_writes: 2000,
+            split_writes: 10_000,
             min_free_bytes: 256 << 20,
         }
     }
@@ -116,10 +116,8 @@ impl Node {
         let (group, lacks_room) = {
             let view = self.peers.view.borrow();
             let Some(range) = view.range_of(&partition) else { return NOT_LEADER };
-            (
-                range.group,
-                self.is_full() || range.voters.intersection(&view.disk_full).count() * 2 >= range.voters.len(),
-            )
+            let full = range.voters.intersection(&view.disk_full).count();
+            (range.group, self.is_full() || (full > 0 && full * 2 >= range.voters.len()))
         };
         let Some(group) = self.group(group) else { return NOT_LEADER };
         let _admitted = match (&operation, self.operations.try_acquire()) {

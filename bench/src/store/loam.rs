@@ -11,7 +11,7 @@ use bytes::Bytes;
 use futures::future::try_join_all;
 use itertools::Itertools;
 use loam_identity::{Authority, Credentials, Principal, Role};
-use loam_statestore::{Key, Store, StoreError, Table, Txn};
+use loam_statestore::{EngineKind, Key, Store, StoreError, Table, Txn};
 use rustix::process::Signal;
 use tempfile::TempDir;
 use tokio::time::{Instant, sleep};
@@ -40,7 +40,7 @@ pub struct Loam {
 }
 
 impl Loam {
-    pub async fn start(program: &Path) -> Result<Self> {
+    pub async fn start(program: &Path, engine: EngineKind) -> Result<Self> {
         let program = fs_err::canonicalize(program).context("build the loam program, or name it with --loam")?;
         let dir = tempfile::Builder::new().prefix("loam-bench-").tempdir()?;
         let authority = Authority::open(&dir.path().join("ca.pem"))?;
@@ -54,7 +54,7 @@ impl Loam {
         let serve = |(name, address): (&str, &String)| {
             issue(Role::Server, name)?;
             let (mut command, home) = (Command::new(&program), dir.path().join(name));
-            command.args(["server", "--listen", address, "--peers", &peers]);
+            command.args(["server", "--listen", address, "--peers", &peers, "--engine", &engine.to_string()]);
             command.arg("--dir").arg(&home).arg("--tls").arg(home.join("tls"));
             command.arg("--founding").arg(dir.path().join("founding"));
             command.arg("--snapshots").arg(dir.path().join("snapshots"));

@@ -28,12 +28,12 @@ impl Fjall {
 }
 
 fn row(guard: Guard) -> io::Result<(Bytes, Bytes)> {
-    guard.into_inner().map(|(key, value)| (key.into(), value.into())).map_err(io::Error::other)
+    guard.into_inner().map(|(key, value)| (Bytes::from_owner(key), Bytes::from_owner(value))).map_err(io::Error::other)
 }
 
 impl View for Fjall {
     fn get(&self, key: &[u8]) -> io::Result<Option<Bytes>> {
-        Ok(self.keys.get(key).map_err(io::Error::other)?.map(Into::into))
+        Ok(self.keys.get(key).map_err(io::Error::other)?.map(Bytes::from_owner))
     }
 
     fn scan(&self, span: Span) -> Rows<'_> {
@@ -44,7 +44,7 @@ impl View for Fjall {
 
 impl View for Frozen {
     fn get(&self, key: &[u8]) -> io::Result<Option<Bytes>> {
-        Ok(self.snapshot.get(&self.keys, key).map_err(io::Error::other)?.map(Into::into))
+        Ok(self.snapshot.get(&self.keys, key).map_err(io::Error::other)?.map(Bytes::from_owner))
     }
 
     fn scan(&self, span: Span) -> Rows<'_> {
@@ -57,8 +57,8 @@ impl Engine for Fjall {
         let mut writes = self.database.batch();
         for (key, value) in batch {
             match value {
-                Some(value) => writes.insert(&self.keys, key, value),
-                None => writes.remove(&self.keys, key),
+                Some(value) => writes.insert(&self.keys, &key[..], &value[..]),
+                None => writes.remove(&self.keys, &key[..]),
             }
         }
         writes.commit().map_err(io::Error::other)

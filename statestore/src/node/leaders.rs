@@ -9,8 +9,6 @@ use tokio::time::{sleep, timeout};
 use super::Node;
 use crate::{MemberId, group::Group, view::View};
 
-/// A follower this close to the end of the log catches up within a transfer.
-const MAX_LAG: u64 = 512;
 const HAND_OVER_TIMEOUT: Duration = Duration::from_secs(3);
 const CAMPAIGN_EVERY: Duration = Duration::from_millis(20);
 
@@ -22,18 +20,10 @@ pub(super) fn successor(view: &View, me: MemberId, is_system: bool, ready: &BTre
     (!view.willing.contains(&me) || (!is_system && led(best) + 2 <= led(me))).then_some(best)
 }
 
-/// The replicas, voters or not, that have nearly all of the log.
-pub(super) fn caught_up(group: &Group) -> BTreeSet<MemberId> {
-    let metrics = group.raft.metrics().borrow_watched().clone();
-    let last = metrics.last_log_index.unwrap_or(0);
-    let progress = metrics.replication.unwrap_or_default().into_iter();
-    progress.filter(|(_, matched)| matched.is_some_and(|id| id.index + MAX_LAG >= last)).map(|(id, _)| id).collect()
-}
-
 impl Node {
     /// Returns whether it began a transfer.
     pub(super) async fn pass_on_leadership(&self, view: &View, group: &Group) -> bool {
-        let ready = group.raft.voter_ids().filter(|id| caught_up(group).contains(id)).collect();
+        let ready = &group.caught_up() & &group.raft.voter_ids().collect();
         let Some(to) = successor(view, self.me, group.bounds().is_system(), &ready) else { return false };
         tracing::info!(range = %group.bounds(), to = view.name_of(to), "handing over a range");
         group.raft.trigger().transfer_leader(to).await.is_ok()
@@ -69,7 +59,7 @@ impl Node {
                 let chosen = view.has_quorum(&range.voters) && !able.is_empty() && *able[turn % able.len()] == self.me;
                 if let Some(group) = self.group(range.group).filter(|group| chosen && !group.raft.is_leader()) {
                     leaderless = true;
-                    if !is_candidate(&group) {
+                    if is_orphaned(&group, &view) {
                         let _ = group.raft.trigger().elect(true).await;
                     }
                 }
@@ -79,9 +69,11 @@ impl Node {
     }
 }
 
-/// An election that is under way must not be cut short by another.
-fn is_candidate(group: &Group) -> bool {
-    group.raft.server_metrics().borrow_watched().state == openraft::ServerState::Candidate
+/// An election or a transfer that is under way must not be cut short by another.
+fn is_orphaned(group: &Group, view: &View) -> bool {
+    let metrics = group.raft.server_metrics();
+    let now = metrics.borrow_watched();
+    now.vote.leader_id.term == 0 || now.current_leader.is_some_and(|leader| !view.reachable.contains(&leader))
 }
 
 #[cfg(test)]

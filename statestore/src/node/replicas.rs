@@ -4,7 +4,7 @@
 //! start for ever, so even an empty replica has one. A replica that has yet to apply a split therefore holds its child
 //! back, and the child is born from it, with no data moved.
 
-use std::{io, sync::Arc};
+use std::{io, sync::Arc, time::Duration};
 
 use loam_proto::store as pb;
 use openraft::async_runtime::WatchReceiver;
@@ -128,6 +128,10 @@ impl Node {
 
         self.groups.write().remove(&id);
         group.raft.shutdown().await.map_err(io::Error::other)?;
+        // The state machine has a task of its own, which may still be applying.
+        while Arc::strong_count(&group.machine.held) > 1 {
+            tokio::time::sleep(Duration::from_millis(5)).await;
+        }
         self.disk.changed.notify_one();
         // It has been sent more since, perhaps its own return. Then it is simply started again.
         if group.log.last() != seen {

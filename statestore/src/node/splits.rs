@@ -50,10 +50,8 @@ impl Node {
         }
         let (tuning, view) = (self.config.tuning, self.peers.current());
         let writes = traffic.values().sum::<u64>() * u64::from(TRAFFIC_SAMPLE) / LOOK_EVERY.as_secs();
-        // A round of replication costs the same however much it carries, so more groups help only while they bring
-        // another leader into play: up to one more range of atespaces than there are members.
-        let few =
-            view.ranges.len() <= view.willing.len() + 1 && view.ranges.values().all(|range| range.leader.is_some());
+        // A round of replication costs the same however much it carries, so groups are kept few.
+        let few = view.ranges.len() <= 2 * view.willing.len() && view.is_complete();
         if writes > tuning.split_writes && few {
             return Ok(split_at(store, middle(&traffic)).await?);
         }

@@ -11,7 +11,7 @@ use loam_proto::{chain, store::Standing};
 use openraft::{ChangeMembers, EmptyNode, async_runtime::WatchReceiver};
 use tokio::time::{sleep, timeout};
 
-use super::{Node, leaders::caught_up, placement::next_voters};
+use super::{Node, placement::next_voters};
 use crate::{
     Leader, Partition, Store,
     group::Group,
@@ -141,7 +141,8 @@ impl Node {
             (_, None) if range.learners.is_empty() => return false,
             (_, None) => ChangeMembers::RemoveNodes(range.learners.clone()),
             (_, Some(goal)) => {
-                let (ready, new) = (caught_up(group), goal.difference(&range.voters).copied().collect::<BTreeSet<_>>());
+                let (ready, new) =
+                    (group.caught_up(), goal.difference(&range.voters).copied().collect::<BTreeSet<_>>());
                 let heir =
                     goal.iter().find(|id| range.voters.contains(id) && ready.contains(id) && view.willing.contains(id));
                 if !new.is_subset(&range.learners) {

@@ -29,12 +29,21 @@ impl Service {
         sender.is_some_and(|sender| self.0.peers.view.borrow().standing(sender) != Standing::Retired)
     }
 
-    async fn answer(&self, sender: Option<MemberId>, group: GroupId, request: Asked) -> Option<Answered> {
+    async fn answer(self: Arc<Self>, sender: Option<MemberId>, call: pb::Call) -> pb::Answer {
+        let response = match call.request {
+            Some(Asked::Operation(operation)) => {
+                let reply = tokio::time::timeout(OPERATION_TIMEOUT, self.0.execute(operation)).await;
+                Some(Answered::Reply(pb::Reply { reply: Some(reply.unwrap_or(UNDECIDED)) }))
+            }
+            // Boxed, so that the far more common operations do not carry its size.
+            Some(request) => Box::pin(self.answer_raft(sender, call.group, request)).await,
+            None => None,
+        };
+        pb::Answer { id: call.id, response }
+    }
+
+    async fn answer_raft(&self, sender: Option<MemberId>, group: GroupId, request: Asked) -> Option<Answered> {
         let node = &self.0;
-        if let Asked::Operation(operation) = request {
-            let reply = tokio::time::timeout(OPERATION_TIMEOUT, node.execute(operation)).await;
-            return Some(Answered::Reply(pb::Reply { reply: Some(reply.unwrap_or(UNDECIDED)) }));
-        }
         if !self.is_member(sender) {
             return None;
         }
@@ -52,7 +61,7 @@ impl Service {
             Asked::Vote(vote) => Answered::Voted(raft.vote(Wire::from_wire(vote)).await.ok()?.to_wire()),
             Asked::PreVote(vote) => Answered::Voted(raft.pre_vote(Wire::from_wire(vote)).await.ok()?.to_wire()),
             Asked::Transfer(transfer) => {
-                Box::pin(raft.handle_transfer_leader(Wire::from_wire(transfer))).await.ok()?.ok()?;
+                raft.handle_transfer_leader(Wire::from_wire(transfer)).await.ok()?.ok()?;
                 Answered::Done(pb::Nothing {})
             }
             Asked::Operation(_) => return None,
@@ -75,16 +84,7 @@ impl Replica for Service {
         let descriptions = descriptions.map(|now| pb::Answers { answers: Vec::new(), description: Some(now) });
 
         let calls = request.into_inner().flat_map(|batch| stream::iter(batch.unwrap_or_default().calls));
-        let answers = calls.map(move |pb::Call { id, group, request }| {
-            let service = self.clone();
-            async move {
-                let response = match request {
-                    Some(request) => service.answer(sender, group, request).await,
-                    None => None,
-                };
-                pb::Answer { id, response }
-            }
-        });
+        let answers = calls.map(move |call| self.clone().answer(sender, call));
         // Unbounded, so that waiting operations never hold up the Raft messages that they wait for.
         let batches = answers.buffer_unordered(usize::MAX).ready_chunks(MAX_BATCH);
         let batches = batches.map(|answers| pb::Answers { answers, description: None });

@@ -2,7 +2,11 @@
 
 use std::{sync::Arc, time::Duration};
 
-use futures::{FutureExt, Stream, StreamExt, future::BoxFuture, stream::BoxStream};
+use futures::{
+    FutureExt, Stream, StreamExt,
+    future::BoxFuture,
+    stream::{self, BoxStream},
+};
 use loam_proto::store::{answer::Response, call::Request};
 use openraft::{
     EmptyNode, RaftNetworkFactory, RaftNetworkV2,
@@ -23,6 +27,7 @@ use crate::{
 
 /// Longer than the deadlines that openraft suggests, which a busy disk would miss.
 const CALL_TIMEOUT: Duration = Duration::from_secs(2);
+const BARE_COMMIT_DELAY: Duration = Duration::from_millis(3);
 const APPENDS_IN_FLIGHT: usize = 32;
 
 #[derive(Clone)]
@@ -46,6 +51,23 @@ impl RaftNetworkFactory<Types> for Network {
 
 fn unreachable<E: From<Unreachable<Types>>>(why: impl ToString) -> E {
     Unreachable::from_string(why).into()
+}
+
+/// After each commit openraft sends a request with no entries, only to say so. Under load the next entries follow at
+/// once and say it too, so such a request is held back for a moment, and dropped if they do.
+fn without_bare_commits<S>(requests: S) -> impl Stream<Item = S::Item>
+where
+    S: Stream<Item = AppendEntriesRequest<Types>> + Unpin,
+{
+    stream::unfold(requests.fuse(), async |mut requests| {
+        let mut request = requests.next().await?;
+        while request.entries.is_empty()
+            && let Ok(Some(next)) = tokio::time::timeout(BARE_COMMIT_DELAY, requests.next()).await
+        {
+            request = next;
+        }
+        Some((request, requests))
+    })
 }
 
 impl Target {
@@ -89,7 +111,8 @@ impl RaftNetworkV2<Types> for Target {
         S: Stream<Item = AppendEntriesRequest<Types>> + Send + Unpin + 'static,
     {
         let this = &*self;
-        let answers = requests.map(move |request| this.append(request)).buffered(APPENDS_IN_FLIGHT);
+        let answers =
+            without_bare_commits(requests).map(move |request| this.append(request)).buffered(APPENDS_IN_FLIGHT);
         std::future::ready(Ok(answers.boxed())).boxed()
     }
 

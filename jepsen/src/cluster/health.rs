@@ -40,7 +40,7 @@ mod tests {
         let names = ["a", "b", "c"].map(String::from);
         let members = names.iter().map(|name| Member { name: name.clone(), id: name.clone(), healthy: true }).collect();
         let ranges = vec![Range { leader: "a".into(), replicas: names.to_vec(), ..Default::default() }];
-        let whole = ClusterStatus { members, ranges, system: None };
+        let whole = ClusterStatus { members, ranges, ..Default::default() };
         let with = |change: fn(&mut ClusterStatus)| {
             let mut other = whole.clone();
             change(&mut other);

@@ -15,6 +15,7 @@ use crate::{
     view::{Range, View},
 };
 
+const CONNECT_GRACE: Duration = Duration::from_secs(2);
 const ELECTION_TIMEOUT: Duration = Duration::from_secs(8);
 /// Moving a member's replicas copies all its data.
 const REMOVAL_TIMEOUT: Duration = Duration::from_secs(3600);
@@ -59,8 +60,7 @@ impl Store {
 
     /// Moves a member's replicas to the others, and then retires it for good.
     pub async fn remove_member(&self, name: &str) -> Result<(), AdminError> {
-        let view =
-            self.wait_until("", ELECTION_TIMEOUT, View::is_complete).await.map_err(|_| StoreError::Unavailable)?;
+        let view = self.whole_view().await?;
         let id = view.roll.members[named(&view.roll, name)?].id;
         self.change_roll(|roll| {
             let (position, view) = (named(roll, name)?, self.peers.current());
@@ -76,12 +76,18 @@ impl Store {
 
     /// Has the reachable replicas of each range hash it at one index, and compares.
     pub async fn audit(&self) -> Result<(), AdminError> {
-        let view =
-            self.wait_until("", ELECTION_TIMEOUT, View::is_complete).await.map_err(|_| StoreError::Unavailable)?;
+        let view = self.whole_view().await?;
         for range in view.ranges.values() {
             self.audit_range(&range.bounds.first()).await?;
         }
         Ok(())
+    }
+
+    /// A new client may know every leader before it has reached every member, and must not take the rest for dead.
+    async fn whole_view(&self) -> Result<Arc<View>, StoreError> {
+        let all_reached = |view: &View| view.members().all(|member| view.reachable.contains(&member.id));
+        let _ = self.wait_until("", CONNECT_GRACE, all_reached).await;
+        self.wait_until("", ELECTION_TIMEOUT, View::is_complete).await.map_err(|_| StoreError::Unavailable)
     }
 
     async fn audit_range(&self, start: &Partition) -> Result<(), AdminError> {

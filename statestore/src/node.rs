@@ -1,5 +1,6 @@
 //! One member: its disk, its replicas, and the work that it does by itself.
 
+mod disk_health;
 mod leaders;
 mod open;
 mod placement;
@@ -90,6 +91,7 @@ pub(crate) struct Node {
     topology: tokio::sync::Mutex<()>,
     operations: Semaphore,
     full: AtomicBool,
+    stalled: AtomicBool,
     stopping: AtomicBool,
     /// Why the member can go on no longer.
     failure: Arc<SetOnce<String>>,
@@ -137,7 +139,7 @@ impl Node {
             member: self.me,
             roll: Some(self.peers.current().roll.clone()),
             ranges: self.groups().iter().filter_map(|group| group.report()).collect(),
-            stopping: self.stopping.load(Relaxed),
+            stopping: self.stopping.load(Relaxed) || self.stalled.load(Relaxed),
             disk_full: self.is_full(),
         };
         if description != *self.description.borrow() {

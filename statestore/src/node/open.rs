@@ -43,7 +43,7 @@ impl Node {
             }
         };
 
-        let (description, groups, topology, full, stopping, failure) = Default::default();
+        let (description, groups, topology, full, stalled, stopping, failure) = Default::default();
         let node = Arc::new(Self {
             me: member.id,
             peers: Peers::new(config.credentials.clone(), cluster, Some(member.id), config.servers.clone()),
@@ -55,6 +55,7 @@ impl Node {
             groups,
             topology,
             full,
+            stalled,
             stopping,
             failure,
             _lock: lock,

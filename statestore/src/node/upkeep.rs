@@ -1,15 +1,13 @@
 //! The loops that keep a member and its ranges in order.
 
-use std::{
-    collections::BTreeSet,
-    io,
-    sync::{Arc, atomic::Ordering::Relaxed},
-    time::Duration,
-};
+use std::{collections::BTreeSet, io, sync::Arc, time::Duration};
 
 use loam_proto::{chain, store::Standing};
 use openraft::{ChangeMembers, EmptyNode, async_runtime::WatchReceiver};
-use tokio::time::{sleep, timeout};
+use tokio::{
+    task::spawn_blocking,
+    time::{sleep, timeout},
+};
 
 use super::{Node, placement::next_voters};
 use crate::{
@@ -39,6 +37,8 @@ impl Node {
             why = self.failure.wait() => io::Error::other(why.clone()),
             Err(error) = self.start_children() => error,
             Err(error) = self.follow_view() => error,
+            Err(error) = self.watch_room() => error,
+            Err(error) = self.watch_syncs() => error,
             Err(error) = self.tend_ranges() => error,
             () = never => io::Error::other("the member's work ended"),
         }
@@ -75,8 +75,9 @@ impl Node {
             if saved.replace(view.roll.version) != Some(view.roll.version) {
                 let mut member = Member::read(&self.config.dir).map_err(io::Error::other)?;
                 member.cluster = Some(Cluster { id: self.peers.cluster, roll: view.roll.clone() });
-                // The others tell it again after a restart.
-                if let Err(error) = member.save(&self.config.dir) {
+                let dir = self.config.dir.clone();
+                if let Err(error) = spawn_blocking(move || member.save(&dir)).await? {
+                    // The others tell it again after a restart.
                     tracing::warn!(%error, "cannot save the roll");
                 }
                 self.describe();
@@ -107,12 +108,6 @@ impl Node {
 
     async fn tend_ranges(&self) -> io::Result<()> {
         loop {
-            let free = rustix::fs::statvfs(&self.config.dir)?;
-            let full = free.f_bavail.saturating_mul(free.f_frsize) < self.config.tuning.min_free_bytes;
-            if self.full.swap(full, Relaxed) != full {
-                tracing::warn!(full, "the room on this member's disk has changed");
-                self.describe();
-            }
             sleep(TICK).await;
 
             let (view, mut handed_over) = (self.peers.current(), false);

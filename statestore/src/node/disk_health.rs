@@ -1,0 +1,60 @@
+//! Notices a disk that is nearly full or has stalled. Such a member still answers heartbeats, so it must itself say that
+//! it should not lead.
+
+use std::{
+    io,
+    sync::{
+        Arc,
+        atomic::{AtomicBool, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+
+use fs_err::os::unix::fs::FileExt;
+use tokio::{
+    task::spawn_blocking,
+    time::{sleep, timeout},
+};
+
+use super::Node;
+
+const MEASURE_ROOM_EVERY: Duration = Duration::from_millis(250);
+const PROBE_EVERY: Duration = Duration::from_secs(1);
+const STALLED_AFTER: Duration = Duration::from_secs(2);
+
+impl Node {
+    pub(super) async fn watch_room(&self) -> io::Result<()> {
+        loop {
+            let free = rustix::fs::statvfs(&self.config.dir)?;
+            self.note(
+                "nearly full",
+                &self.full,
+                free.f_bavail.saturating_mul(free.f_frsize) < self.config.tuning.min_free_bytes,
+            );
+            sleep(MEASURE_ROOM_EVERY).await;
+        }
+    }
+
+    /// Times a sync of its own, since the log's and the engine's may be far apart.
+    pub(super) async fn watch_syncs(&self) -> io::Result<()> {
+        let file = Arc::new(fs_err::OpenOptions::new().create(true).write(true).open(self.config.dir.join("probe"))?);
+        loop {
+            let file = file.clone();
+            let mut probe = spawn_blocking(move || file.write_all_at(b".", 0).and_then(|()| file.sync_data()));
+            let prompt = timeout(STALLED_AFTER, &mut probe).await.ok();
+            self.note("stalled", &self.stalled, prompt.is_none());
+            match prompt {
+                Some(synced) => synced??,
+                None => probe.await??,
+            }
+            sleep(PROBE_EVERY).await;
+        }
+    }
+
+    fn note(&self, trouble: &str, flag: &AtomicBool, present: bool) {
+        if flag.swap(present, Relaxed) != present {
+            tracing::warn!("this member's disk is {}{trouble}", if present { "" } else { "no longer " });
+            self.describe();
+        }
+    }
+}

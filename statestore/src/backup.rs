@@ -1,7 +1,6 @@
 //! All rows out of a cluster, and into a new one. They travel as chunks that only this module reads.
 
 use std::{
-    collections::BTreeMap,
     io,
     path::{Path, PathBuf},
     sync::Arc,
@@ -101,29 +100,28 @@ struct Remnant {
 ///
 /// An entry that never committed may be among them, and one that only the lost members had is not.
 pub fn salvage(dirs: &[PathBuf]) -> Result<impl Stream<Item = io::Result<Bytes>> + Send + use<>, OpenError> {
-    let (mut locks, mut clusters, mut best) = (Vec::new(), Vec::new(), BTreeMap::<String, Remnant>::new());
+    let (mut locks, mut clusters, mut found) = (Vec::new(), Vec::new(), Vec::new());
     for dir in dirs {
         let member = Member::read(dir)?;
         locks.push(member::lock(dir)?);
+        member.check_intact(dir)?;
         clusters.push(member.cluster.as_ref().map(|cluster| cluster.id));
-        for remnant in remnants(dir, &member)? {
-            let progress = |remnant: &Remnant| remnant.applied.last.map(|id| (id.term, id.leader, id.index));
-            if best.get(&remnant.applied.start).is_none_or(|rival| progress(rival) < progress(&remnant)) {
-                best.insert(remnant.applied.start.clone(), remnant);
-            }
-        }
+        found.extend(remnants(dir, &member)?);
     }
     if !clusters.iter().all_equal() {
         return Err(OpenError::OtherCluster);
     }
-    let shares = shares(best.values().map(|remnant| bounds_of(&remnant.applied)).collect())?;
+    found.sort_by_key(|Remnant { applied, .. }| {
+        (applied.start.clone(), applied.last.map(|id| (id.term, id.leader, id.index)))
+    });
+    let shares = shares(&found.iter().map(|remnant| bounds_of(&remnant.applied)).collect_vec())?;
 
     let (chunks, stream) = mpsc::channel(2);
     tokio::task::spawn_blocking(move || {
         let _locks = locks;
         let send =
             |rows, _| chunk(rows).map_or(Ok(()), |chunk| chunks.blocking_send(Ok(chunk)).map_err(io::Error::other));
-        let mut parts = shares.into_iter().map(|(start, share)| (&best[&start], share));
+        let mut parts = shares.into_iter().map(|(giver, share)| (&found[giver], share));
         if let Err(error) = parts.try_for_each(|(remnant, share)| for_each_page(remnant.rows(share), send)) {
             let _ = chunks.blocking_send(Err(error));
         }
@@ -131,14 +129,15 @@ pub fn salvage(dirs: &[PathBuf]) -> Result<impl Stream<Item = io::Result<Bytes>>
     Ok(ReceiverStream::new(stream))
 }
 
-/// Which part each range gives, by its start. One that missed a split gives way to its child where that survives.
-fn shares(ranges: Vec<Bounds>) -> Result<Vec<(String, Bounds)>, OpenError> {
+/// Cuts the partitions into runs, each with the position of the last of `ranges` that has it. They must be in order of
+/// start and then progress, so that a child is preferred to a parent that missed the split.
+fn shares(ranges: &[Bounds]) -> Result<Vec<(usize, Bounds)>, OpenError> {
     let edges: Vec<_> =
         ranges.iter().flat_map(|range| [&*range.start, &range.end]).chain([""]).sorted().dedup().chain([""]).collect();
     let share = |(&start, &end): (&&str, &&str)| {
         let share = Bounds { start: start.into(), end: end.into() };
-        let giver = ranges.iter().rfind(|range| range.contains(start.as_bytes()));
-        Ok((giver.ok_or_else(|| OpenError::RangeLost(share.to_string()))?.start.clone(), share))
+        let giver = ranges.iter().rposition(|range| range.contains(start.as_bytes()));
+        Ok((giver.ok_or_else(|| OpenError::RangeLost(share.to_string()))?, share))
     };
     edges.iter().tuple_windows().map(share).collect()
 }
@@ -183,13 +182,14 @@ mod tests {
             .split(' ')
             .flat_map(|range| range.split_once(".."))
             .map(|(start, end)| Bounds { start: start.into(), end: end.into() });
-        Some(shares(ranges.collect()).ok()?.iter().map(|(giver, share)| format!("{share}<{giver}")).join(" "))
+        Some(shares(&ranges.collect_vec()).ok()?.iter().map(|(giver, share)| format!("{share}<{giver}")).join(" "))
     }
 
     #[test]
     fn each_partition_comes_from_the_youngest_range_that_has_it() {
-        assert_eq!(shared("..0 0..m m..").unwrap(), "..0< 0..m<0 m..<m");
-        assert_eq!(shared("..0 0.. g..m").unwrap(), "..0< 0..g<0 g..m<g m..<0");
+        assert_eq!(shared("..0 0..m m..").unwrap(), "..0<0 0..m<1 m..<2");
+        assert_eq!(shared("..0 0.. g..m").unwrap(), "..0<0 0..g<1 g..m<2 m..<1");
+        assert_eq!(shared("..0 0.. 0..m").unwrap(), "..0<0 0..m<2 m..<1");
         assert_eq!([shared("..0 m.."), shared("..0 0..m"), shared("0..")], [None, None, None]);
     }
 }

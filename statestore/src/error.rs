@@ -20,7 +20,7 @@ pub enum StoreError {
     #[error("the state store's disks are nearly full; it takes writes again once there is room")]
     DiskFull,
     /// Nothing was written.
-    #[error("the state store cannot make sense of the request, or it is larger than 8 MiB")]
+    #[error("the state store cannot make sense of the request, or it is too large")]
     Malformed,
     #[error("the changes after that revision are no longer kept; list again")]
     Compacted,

@@ -30,6 +30,8 @@ use crate::{
 
 /// A page of a scan ends once it holds this much.
 const PAGE_BYTES: usize = 2 << 20;
+/// Longer than any that can be written, and far below the length at which an engine panics.
+const MAX_KEY_BYTES: usize = 2048;
 const MAX_COMMAND_BYTES: usize = 8 << 20;
 /// A watch with nothing to report answers after this long, and its reader asks again.
 const WATCH_WAIT: Duration = Duration::from_secs(2);
@@ -126,7 +128,7 @@ impl Group {
                 self.read(&partition, |view, _| get(view, &key)).await
             }
             Operation::Scan(pb::Scan { span: Some(pb::Span { start, end }), limit })
-                if is_within(&start, &partition) && start < end =>
+                if is_within(&start, &partition) && start < end && end.len() <= MAX_KEY_BYTES =>
             {
                 self.read(&partition, |view, bounds| scan(view, bounds, Span { start, end }, limit.max(1) as usize))
                     .await
@@ -190,7 +192,8 @@ impl Group {
 }
 
 fn is_within(stored: &[u8], partition: &str) -> bool {
-    stored.first().is_some_and(|&table| Table::partitioned().any(|known| known.0 == table))
+    stored.len() <= MAX_KEY_BYTES
+        && stored.first().is_some_and(|&table| Table::partitioned().any(|known| known.0 == table))
         && partition_of(stored) == partition.as_bytes()
 }
 

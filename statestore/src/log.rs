@@ -77,6 +77,16 @@ impl Log {
         self.shared.queue.lock().groups.keys().copied().collect()
     }
 
+    /// The size of the live entries, which are all in memory.
+    pub fn bytes(&self) -> usize {
+        self.shared.queue.lock().groups.values().map(|state| state.bytes).sum()
+    }
+
+    /// The disk that its next file will take, while the present one still exists.
+    pub fn room_needed(&self) -> u64 {
+        (self.bytes() * file::GROWTH) as u64
+    }
+
     fn read<T>(&self, group: GroupId, read: impl FnOnce(&GroupState) -> T) -> T {
         read(self.shared.queue.lock().groups.entry(group).or_default())
     }

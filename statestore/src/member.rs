@@ -10,12 +10,13 @@ use fs_err::File;
 use loam_proto::store::Roll;
 use serde::{Deserialize, Serialize};
 
-use crate::{EngineKind, OpenError};
+use crate::{EngineKind, OpenError, log::Log};
 
 pub type MemberId = u64;
 
 /// Covers everything in the member's directory that does not state a format of its own.
 const FORMAT: u32 = 1;
+const CONDEMNED: &str = "condemned";
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Member {
@@ -70,6 +71,21 @@ impl Member {
         let (json, damaged) = (fs_err::read(&path)?, |error| OpenError::damaged(&path, error));
         OpenError::check_format(&path, serde_json::from_slice::<Versioned>(&json).map_err(damaged)?.format, FORMAT)?;
         serde_json::from_slice(&json).map_err(damaged)
+    }
+
+    /// Marks the disk as one whose data is wrong, so that it is never used again.
+    pub fn condemn(dir: &Path) -> io::Result<()> {
+        File::create(dir.join(CONDEMNED))?.sync_all()
+    }
+
+    pub fn check_intact(&self, dir: &Path) -> Result<(), OpenError> {
+        if self.cluster.is_some() && !(Log::exists(dir)? && dir.join("state").try_exists()?) {
+            return Err(OpenError::damaged(dir, "its Raft log or its state is missing"));
+        }
+        if dir.join(CONDEMNED).try_exists()? {
+            return Err(OpenError::damaged(dir, "an audit found that it differs from the other replicas"));
+        }
+        Ok(())
     }
 
     pub fn save(&self, dir: &Path) -> io::Result<()> {

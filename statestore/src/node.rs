@@ -36,6 +36,7 @@ use crate::{
 
 /// More operations than this would only wait, and for longer than their callers.
 const MAX_OPERATIONS: usize = 8192;
+const MAX_PARTITION_BYTES: usize = 63;
 
 pub struct Config {
     /// Holds this member's id, log and applied state.
@@ -115,6 +116,9 @@ impl Node {
         let pb::Operation { partition, operation: Some(operation) } = operation else {
             return Reply::Malformed(pb::Nothing {});
         };
+        if partition.len() > MAX_PARTITION_BYTES {
+            return Reply::Malformed(pb::Nothing {});
+        }
         let (group, lacks_room) = {
             let view = self.peers.view.borrow();
             let Some(range) = view.range_of(&partition) else { return NOT_LEADER };

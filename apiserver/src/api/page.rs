@@ -12,6 +12,7 @@ use crate::{
 };
 
 const MAX_PAGE_SIZE: u32 = 1000;
+const MAX_TOKEN_BYTES: usize = 256;
 
 /// The page's size, and its token.
 pub(super) fn options(options: Option<ListOptions>) -> Result<(u32, String), Violations> {
@@ -37,7 +38,10 @@ impl Server {
             _ => Span::prefixed(&Key::new(table, &validate::name("atespace", atespace)?, "")),
         };
         if !token.is_empty() {
-            let last = token.split_once('/').and_then(|(atespace, name)| Some((atespace.parse::<Name>().ok()?, name)));
+            let last = token
+                .split_once('/')
+                .and_then(|(atespace, name)| Some((atespace.parse::<Name>().ok()?, name)))
+                .filter(|_| token.len() <= MAX_TOKEN_BYTES);
             let (atespace, name) =
                 last.ok_or_else(|| Violations::invalid("options.page_token", &token, "is not from a list"))?;
             span = span.after(&Key::new(table, &atespace, name));

@@ -79,6 +79,11 @@ async fn lists_page_in_order_across_ranges_whose_leaders_are_spread() {
         page_token = page.next_page_token;
     }
     assert_eq!(listed, names);
+    let options = Some(v1::ListOptions { page_size: 0, page_token: format!("a/{}", "x".repeat(70_000)) });
+    assert_eq!(
+        code(cluster.api().control().list_actors(v1::ListActorsRequest { options, ..Default::default() }).await),
+        Code::InvalidArgument
+    );
     assert_eq!(stdout(cluster.loam("get actors -a m").await).lines().count(), 4);
 
     eventually("a leader on each server", async || {

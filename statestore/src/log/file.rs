@@ -25,7 +25,7 @@ const HEADER_LEN: usize = 28;
 const FRAME_HEADER_LEN: usize = 12;
 const MIN_SIZE: usize = if cfg!(test) { 4 << 10 } else { 32 << 20 };
 /// A new file is this many times its live state, which bounds the share of writes spent on copying that state.
-const GROWTH: usize = 4;
+pub(super) const GROWTH: usize = 3;
 
 pub(super) struct LogFile {
     dir: PathBuf,

@@ -31,6 +31,11 @@ impl GroupLog {
         self.log.read(self.group, |state| state.last())
     }
 
+    /// The last index of the older half of the entries, by size.
+    pub fn middle(&self) -> Option<u64> {
+        self.log.read(self.group, |state| state.middle())
+    }
+
     /// Drops all but the vote, for a replica that is removed.
     pub async fn clear(&self) -> io::Result<()> {
         self.change_durably(Change::Clear(pb::Nothing {})).await
@@ -99,11 +104,9 @@ impl RaftLogStorage<Types> for GroupLog {
         Ok(())
     }
 
-    // Neither of these waits for the disk: whatever relies on them comes later in the same file.
-
+    /// The entries that replace these may be applied before they are synced, and a crash must not bring these back.
     async fn truncate_after(&mut self, last: Option<LogId>) -> io::Result<()> {
-        self.log.change(self.group, [Change::TruncateFrom(last.map_or(0, |id| id.index + 1))], IOFlushed::noop());
-        Ok(())
+        self.change_durably(Change::TruncateFrom(last.map_or(0, |id| id.index + 1))).await
     }
 
     async fn purge(&mut self, id: LogId) -> io::Result<()> {

@@ -29,7 +29,8 @@ impl Node {
             self.note(
                 "nearly full",
                 &self.full,
-                free.f_bavail.saturating_mul(free.f_frsize) < self.config.tuning.min_free_bytes,
+                free.f_bavail.saturating_mul(free.f_frsize)
+                    < self.config.tuning.min_free_bytes.saturating_add(self.log.room_needed()),
             );
             sleep(MEASURE_ROOM_EVERY).await;
         }

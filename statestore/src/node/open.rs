@@ -15,20 +15,12 @@ use crate::{
     peer::Peers,
 };
 
-/// A file in the member's directory that says its data was found to be wrong.
-pub(super) const CONDEMNED: &str = "condemned";
-
 impl Node {
     pub async fn open(config: Config, seed: Option<Seed>) -> Result<Arc<Self>, OpenError> {
         let dir = &config.dir;
         let lock = member::lock(dir)?;
         let mut member = Member::open(dir, config.engine)?;
-        if member.cluster.is_some() && !(Log::exists(dir)? && dir.join("state").try_exists()?) {
-            return Err(OpenError::damaged(dir, "its Raft log or its state is missing"));
-        }
-        if dir.join(CONDEMNED).try_exists()? {
-            return Err(OpenError::damaged(dir, "an audit found that it differs from the other replicas"));
-        }
+        member.check_intact(dir)?;
         let log = Arc::new(Log::open(dir)?);
         let disk = Disk::open(config.engine.open(&dir.join("state"))?, dir.join("snapshots"))?;
         let known = disk.groups()?;

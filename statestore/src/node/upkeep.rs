@@ -18,6 +18,7 @@ use crate::{
 };
 
 const TICK: Duration = Duration::from_millis(250);
+const LOG_BYTES: usize = 64 << 20;
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(2);
 const READ_ROLL_EVERY: Duration = Duration::from_secs(1);
 const AUDIT_EVERY: Duration = Duration::from_secs(6 * 3600);
@@ -27,6 +28,8 @@ impl Node {
     pub async fn run(&self, store: &Store) -> io::Error {
         let never = async {
             tokio::join!(
+                self.tend_ranges(),
+                self.trim_log(),
                 self.campaign_when_leaderless(),
                 self.split_when_due(store),
                 self.keep_roll(store),
@@ -39,7 +42,7 @@ impl Node {
             Err(error) = self.follow_view() => error,
             Err(error) = self.watch_room() => error,
             Err(error) = self.watch_syncs() => error,
-            Err(error) = self.tend_ranges() => error,
+            Err(error) = self.remove_unwanted() => error,
             () = never => io::Error::other("the member's work ended"),
         }
     }
@@ -95,7 +98,7 @@ impl Node {
                 if outvoted && range.voters.len() > 1 {
                     // Long enough for the others to have heard this member's hash.
                     sleep(Duration::from_secs(1)).await;
-                    fs_err::write(self.config.dir.join(super::open::CONDEMNED), range.bounds.to_string())?;
+                    Member::condemn(&self.config.dir)?;
                     return Err(io::Error::other(format!(
                         "this member's copy of range {} differs from the others'",
                         range.bounds
@@ -106,22 +109,56 @@ impl Node {
         }
     }
 
-    async fn tend_ranges(&self) -> io::Result<()> {
+    async fn tend_ranges(&self) {
         loop {
             sleep(TICK).await;
-
             let (view, mut handed_over) = (self.peers.current(), false);
-            for range in view.ranges.values() {
+            let willing = view.willing.contains(&self.me);
+            for range in view.ranges.values().filter(|range| range.leader == Some(self.me)) {
                 let Some(group) = self.group(range.group) else { continue };
-                if !group.raft.is_leader() {
-                    self.remove_if_unwanted(&group, range).await?;
-                } else if range.leader == Some(self.me)
-                    && !self.move_replicas(&view, range, &group).await
-                    && !handed_over
-                {
+                // A move can take long, and a leader that cannot serve must not wait for it.
+                if !willing && self.pass_on_leadership(&view, &group).await {
+                    continue;
+                }
+                if !self.move_replicas(&view, range, &group).await && !handed_over {
                     // One at a time, as each changes the count that the next goes by.
                     handed_over = self.pass_on_leadership(&view, &group).await;
                 }
+            }
+        }
+    }
+
+    async fn remove_unwanted(&self) -> io::Result<()> {
+        loop {
+            sleep(TICK).await;
+            for range in self.peers.current().ranges.values().filter(|range| !range.lists(self.me)) {
+                if let Some(group) = self.group(range.group).filter(|group| !group.raft.is_leader()) {
+                    self.remove_if_unwanted(&group, range).await?;
+                }
+            }
+        }
+    }
+
+    /// openraft bounds a log by its count of entries. This bounds them all together by size.
+    async fn trim_log(&self) {
+        loop {
+            sleep(TICK).await;
+            let (bytes, view) = (self.log.bytes(), self.peers.current());
+            for group in self.groups().into_iter().filter(|_| bytes > LOG_BYTES) {
+                let metrics = group.raft.metrics().borrow_watched().clone();
+                // A follower that is only a little behind is spared a snapshot, for as long as there is room.
+                let followers = metrics
+                    .replication
+                    .iter()
+                    .flatten()
+                    .filter(|(id, _)| view.willing.contains(id) && bytes < 2 * LOG_BYTES);
+                let needed = followers.map(|(_, matched)| matched.map_or(0, |id| id.index));
+                let Some(through) = group.log.middle().map(|middle| needed.fold(middle, u64::min)) else { continue };
+                // These fail only if Raft has stopped, which is reported elsewhere.
+                if metrics.snapshot.is_none_or(|snapshot| snapshot.index < through) {
+                    let _ = group.raft.trigger().snapshot().await;
+                }
+                let _ = group.raft.trigger().purge_log(through).await;
             }
         }
     }

@@ -181,3 +181,30 @@ async fn without_room_on_the_disk_writes_are_refused_and_reads_go_on() {
         Err(StoreError::DiskFull)
     );
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_key_too_long_for_the_engine_is_refused_in_every_operation() {
+    let cluster = Cluster::found(1, |_| {}).await;
+    let (client, long) = (cluster.client().await, key("demo", &"x".repeat(70_000)));
+    assert_eq!(client.get(&long).await, Err(StoreError::Malformed));
+    assert_eq!(client.scan(Span::prefixed(&long), 1).await.unwrap_err(), StoreError::Malformed);
+    assert_eq!(client.commit(Txn::new(long.partition.clone()).if_absent(&long)).await, Err(StoreError::Malformed));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_few_large_writes_do_not_stay_in_the_log() {
+    let mut cluster = Cluster::found(1, |cluster| cluster.tuning.snapshot_every = 20_000).await;
+    for _ in 0..20 {
+        put(&cluster.store(0), &key("demo", "big"), "x".repeat(4 << 20)).await;
+    }
+    // A restart writes a new file, three times the size of the live entries.
+    for attempt in 0.. {
+        tokio::time::sleep(std::time::Duration::from_secs(1)).await;
+        cluster.stop(0).await;
+        cluster.restart(0).await.unwrap();
+        if cluster.dir(0).join("raft.log").metadata().unwrap().len() <= 3 * (64 << 20) {
+            break;
+        }
+        assert!(attempt < 20, "the log is never trimmed");
+    }
+}

@@ -121,11 +121,6 @@ impl Machine {
         Ok(Snapshot { meta, snapshot: SnapshotData::Live { view, group: self.group, applied } })
     }
 
-    async fn sync(&self) -> io::Result<()> {
-        let engine = self.disk.engine.clone();
-        spawn_blocking(move || engine.sync()).await?
-    }
-
     /// Hashes the range as it is now, in the background.
     fn audit(&self, index: u64) {
         let (this, view, bounds) = (self.clone(), self.disk.engine.freeze(), self.held.read().bounds.clone());
@@ -157,6 +152,7 @@ impl RaftStateMachine<Types> for Machine {
     {
         let mut entries = entries.try_collect::<Vec<_>>().await?.into_iter();
         while entries.len() > 0 {
+            let not_syncing = self.disk.syncing.read().await;
             let mut round = Round::new(&*self.disk.engine, self.group, self.held.read().applied.clone());
             let mut answers = Vec::with_capacity(entries.len());
             while round.afterwards.is_none()
@@ -170,9 +166,10 @@ impl RaftStateMachine<Types> for Machine {
             // Before the engine, so that a watch never finds a revision there that the history lacks.
             self.disk.history.record(changes);
             self.disk.engine.write(batch)?;
+            drop(not_syncing);
             if afterwards == Some(Afterwards::StartChild) {
                 // The child is about to keep a log, which would be useless if a crash took its state back.
-                self.sync().await?;
+                self.disk.sync().await?;
             }
             self.hold(applied);
             match afterwards {
@@ -209,6 +206,6 @@ impl RaftSnapshotBuilder<Types> for Machine {
 
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
         let snapshot = self.snapshot()?;
-        self.sync().await.map(|()| snapshot)
+        self.disk.sync().await.map(|()| snapshot)
     }
 }

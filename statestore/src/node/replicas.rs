@@ -43,8 +43,7 @@ impl Node {
                 self.finish_clearing(id, applied).await?;
             } else if applied.last.is_some() && self.group(id).is_none() {
                 // A split syncs after it writes, and this may have come between.
-                let disk = self.disk.clone();
-                spawn_blocking(move || disk.engine.sync()).await??;
+                self.disk.sync().await?;
                 self.start(id, applied).await?;
             }
         }

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
-use loam_proto::loam::ClusterStatus;
+use loam_proto::{Name, loam::ClusterStatus};
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -123,12 +123,20 @@ impl<'c> Scene<'c> {
         sleep(self.step.hold).await;
     }
 
-    /// Holds a fault that leaves the range a healthy majority, which must serve. Returns how soon it did.
+    /// Holds a fault that leaves the range a healthy majority, which must serve at its start and at its end.
     async fn hold_while_serving(&self) -> Result<String> {
-        let began = Instant::now();
-        self.cluster.serves(&self.step.partition).await.with_context(|| format!("with {} struck", self.victim))?;
-        let outage = Duration::from_millis(began.elapsed().as_millis().try_into()?);
+        let first = self.time_a_write(&self.step.partition).await?;
         self.hold().await;
-        Ok(format!("took a write after {outage:?}"))
+        Ok(waited(first.max(self.time_a_write(&self.step.partition).await?)))
     }
+
+    async fn time_a_write(&self, partition: &Name) -> Result<Duration> {
+        let began = Instant::now();
+        self.cluster.serves(partition).await.with_context(|| format!("with {} struck", self.victim))?;
+        Ok(began.elapsed())
+    }
+}
+
+fn waited(longest: Duration) -> String {
+    format!("a write waited {} ms", longest.as_millis())
 }

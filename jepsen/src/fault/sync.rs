@@ -1,15 +1,21 @@
 //! Faults of fsync, which strace injects into a running server.
 
-use std::{path::PathBuf, process::Stdio};
+use std::{iter::repeat_n, path::PathBuf, process::Stdio, time::Duration};
 
 use anyhow::{Context, Result, ensure};
+use futures::{StreamExt, TryStreamExt, stream};
+use loam_proto::Name;
+use loam_statestore::Bounds;
 use tokio::process::{Child, Command};
 
-use super::Scene;
+use super::{Scene, waited};
 use crate::{
     isolate::SCRATCH,
     tool::{PATIENCE, eventually},
 };
+
+/// A leader can commit through its followers for a while, so the stall must last until it needs a sync of its own.
+const STALLED_WRITES: usize = 250;
 
 /// Only each thread's first sync fails, so a server that tried again would be told that all is well.
 pub async fn fail(scene: &mut Scene<'_>) -> Result<String> {
@@ -28,12 +34,17 @@ pub async fn fail(scene: &mut Scene<'_>) -> Result<String> {
 pub async fn stall(scene: &mut Scene<'_>) -> Result<String> {
     let tracer = Tracer::attach(scene, &format!("delay_enter={}s", 3 * PATIENCE.as_secs()))?;
     tracer.has_seen("sync(").await?;
-    let served = scene.hold_while_serving().await;
+    // One range's hung sync can hold up the others on that server, so each is tried at the end.
+    let starts = scene.before.ranges.iter().map(|range| range.start.as_str().max(Bounds::FIRST_ATESPACE).parse());
+    let starts: Vec<Name> = starts.collect::<Result<_, _>>()?;
+    let partitions = repeat_n(&scene.step.partition, STALLED_WRITES).chain(&starts);
+    let writes = stream::iter(partitions).then(|partition| scene.time_a_write(partition));
+    let longest = writes.try_fold(Duration::ZERO, async |longest, wait| Ok(longest.max(wait))).await;
     tracer.detach().await?;
     // Giving up on such a disk is as good an answer as waiting for it.
     scene.server().exited()?;
     scene.server().start()?;
-    Ok(format!("the syncs of {} hung; {}", scene.victim, served?))
+    Ok(format!("the syncs of {} hung; {}", scene.victim, waited(longest?)))
 }
 
 struct Tracer {

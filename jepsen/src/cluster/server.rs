@@ -44,6 +44,8 @@ impl Server {
         ]);
         // A backtrace would bury the last words.
         command.env("RUST_BACKTRACE", "0");
+        // With few threads, a hung disk blocks them all and looks like a crash, which is the easier case.
+        command.env("TOKIO_WORKER_THREADS", "8");
         command.env_remove("LOAM_PLANTED_BUG").envs(options.planted.iter().map(|bug| ("LOAM_PLANTED_BUG", bug)));
         if options.faults.contains(&Fault::Skew) {
             clock.govern(&mut command);

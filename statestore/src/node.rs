@@ -6,6 +6,7 @@ mod open;
 mod placement;
 mod replicas;
 mod splits;
+mod trim;
 mod upkeep;
 
 use std::{

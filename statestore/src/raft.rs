@@ -42,7 +42,8 @@ pub(crate) fn config(snapshot_every: u64) -> Arc<openraft::Config> {
         // A learner may drop its replica on outdated news of its removal, and then starts again from a snapshot.
         allow_log_reversion: Some(true),
         snapshot_policy: SnapshotPolicy::LogsSinceLast(snapshot_every),
-        max_in_snapshot_log_to_keep: snapshot_every / 2,
+        // The member trims the log itself.
+        max_in_snapshot_log_to_keep: u64::MAX,
         replication_lag_threshold: snapshot_every,
         backoff: Some("10ms 20ms ...100ms".into()),
         ..Default::default()

@@ -18,7 +18,6 @@ use crate::{
 };
 
 const TICK: Duration = Duration::from_millis(250);
-const LOG_BYTES: usize = 64 << 20;
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(2);
 const READ_ROLL_EVERY: Duration = Duration::from_secs(1);
 const AUDIT_EVERY: Duration = Duration::from_secs(6 * 3600);
@@ -135,30 +134,6 @@ impl Node {
                 if let Some(group) = self.group(range.group).filter(|group| !group.raft.is_leader()) {
                     self.remove_if_unwanted(&group, range).await?;
                 }
-            }
-        }
-    }
-
-    /// openraft bounds a log by its count of entries. This bounds them all together by size.
-    async fn trim_log(&self) {
-        loop {
-            sleep(TICK).await;
-            let (bytes, view) = (self.log.bytes(), self.peers.current());
-            for group in self.groups().into_iter().filter(|_| bytes > LOG_BYTES) {
-                let metrics = group.raft.metrics().borrow_watched().clone();
-                // A follower that is only a little behind is spared a snapshot, for as long as there is room.
-                let followers = metrics
-                    .replication
-                    .iter()
-                    .flatten()
-                    .filter(|(id, _)| view.willing.contains(id) && bytes < 2 * LOG_BYTES);
-                let needed = followers.map(|(_, matched)| matched.map_or(0, |id| id.index));
-                let Some(through) = group.log.middle().map(|middle| needed.fold(middle, u64::min)) else { continue };
-                // These fail only if Raft has stopped, which is reported elsewhere.
-                if metrics.snapshot.is_none_or(|snapshot| snapshot.index < through) {
-                    let _ = group.raft.trigger().snapshot().await;
-                }
-                let _ = group.raft.trigger().purge_log(through).await;
             }
         }
     }

@@ -59,7 +59,7 @@ pub async fn fill(scene: &mut Scene<'_>) -> Result<String> {
             server.kill_if_running().await?;
         } else {
             let said = server.last_words();
-            ensure!(said.contains("No space left"), "{host} stopped without naming the cause: {said}");
+            ensure!(said.contains("the state store has stopped"), "{host} did not stop in good order: {said}");
             stopped += 1;
         }
         server.start()?;

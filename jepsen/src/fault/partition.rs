@@ -36,8 +36,9 @@ pub async fn lost_reply(scene: &mut Scene<'_>) -> Result<String> {
     scene.cluster.network.cut(&[(scene.victim, Host::HUB)])?;
     scene.hold().await;
     scene.server().kill().await?;
-    let dropped = heal(scene)?;
+    // The dead server's kernel keeps sending the answers, so the cut must last until the clients have moved on.
     scene.cluster.serves(&scene.step.partition).await?;
+    let dropped = heal(scene)?;
     scene.server().start()?;
     Ok(format!("{} was killed with answers unsent; {dropped}", scene.victim))
 }

@@ -28,7 +28,7 @@ jepsen: setup
 ## Runs every fault once on each engine, and shows that the harness catches the planted bugs.
 jepsen-short: setup
 	cargo build --locked --workspace --features loam/planted-bugs
-	mv target/debug/loam target/debug/loam-planted
+	cp --remove-destination target/debug/loam target/debug/loam-planted
 	cargo build --locked --workspace
 	$(JEPSEN) --seed 1 --engine fjall
 	$(JEPSEN) --seed 2 --engine sled

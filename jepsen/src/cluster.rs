@@ -35,6 +35,7 @@ pub struct Cluster {
     pub store: Store,
     /// The hosts whose servers belong to the cluster. One more host stands by, with an empty disk.
     pub members: Vec<Host>,
+    pub engine: String,
     servers: Vec<Server>,
 }
 
@@ -55,7 +56,7 @@ impl Cluster {
         let store =
             eventually("the cluster to be founded", async || Ok(Store::connect(&credentials, &addresses).await?));
         let store = store.await.with_context(|| format!("server-0 last said: {}", servers[0].last_words()))?;
-        let mut cluster = Self { network, credentials, store, members, servers };
+        let mut cluster = Self { network, credentials, store, members, engine: options.engine.clone(), servers };
         cluster.converge().await?;
         Ok(cluster)
     }

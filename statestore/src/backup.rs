@@ -53,7 +53,7 @@ impl Seed {
                 let Record { revision, value } = Record::decode(value);
                 Ok((key, (self.amend)(&name, value)?.map(|value| Record::encode(revision, &value))))
             };
-            engine.write(pb::Rows::decode(chunk)?.rows.into_iter().map(amend).collect::<io::Result<_>>()?)?;
+            engine.write_bulk(pb::Rows::decode(chunk)?.rows.into_iter().map(amend).collect::<io::Result<_>>()?)?;
         }
         Ok(())
     }

@@ -21,6 +21,9 @@ pub(crate) type Rows<'a> = Box<dyn Iterator<Item = io::Result<(Bytes, Bytes)>> +
 /// Keys to write, or with `None` to delete.
 pub(crate) type Batch = BTreeMap<Bytes, Option<Bytes>>;
 
+/// Most keys fit in it, which spares a search of many rows a cache miss for each.
+type InlineKey = smallvec::SmallVec<[u8; 40]>;
+
 pub(crate) trait View: Send + Sync {
     fn get(&self, key: &[u8]) -> io::Result<Option<Bytes>>;
 
@@ -31,6 +34,11 @@ pub(crate) trait View: Send + Sync {
 pub(crate) trait Engine: View {
     /// After a crash, the engine holds whole batches, in order, up to the last `sync` at least.
     fn write(&self, batch: Batch) -> io::Result<()>;
+
+    /// For one of very many batches that no log holds. It may block, so that they do not pile up in memory.
+    fn write_bulk(&self, batch: Batch) -> io::Result<()> {
+        self.write(batch)
+    }
 
     fn sync(&self) -> io::Result<()>;
 

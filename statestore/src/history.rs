@@ -4,29 +4,46 @@
 //! can go on at any of them, whatever has become of the range. A partition's revisions are consecutive, which is how a
 //! gap is noticed.
 
-use std::collections::{HashMap, VecDeque};
+use std::{
+    collections::{HashMap, VecDeque},
+    sync::Arc,
+};
 
-use loam_proto::store::Change;
+use bytes::Bytes;
+use loam_proto::store::{Change, Command};
 use parking_lot::Mutex;
 use prost::Message;
 use tokio::sync::watch;
 
 const KEPT_BYTES: usize = if cfg!(test) { 4 << 10 } else { 32 << 20 };
 const PAGE_BYTES: usize = 1 << 20;
-const CHANGE_OVERHEAD_BYTES: usize = 256;
+const CHANGE_OVERHEAD_BYTES: usize = 128;
 
 #[derive(Default)]
 pub(crate) struct History(Mutex<Kept>);
 
 #[derive(Default)]
 struct Kept {
-    /// Each with consecutive revisions.
-    partitions: HashMap<String, VecDeque<Change>>,
+    partitions: HashMap<Arc<str>, Recent>,
     /// The partition, revision and size of each change, oldest first.
-    order: VecDeque<(String, u64, usize)>,
+    order: VecDeque<(Arc<str>, u64, usize)>,
     bytes: usize,
     /// Dropped at the partition's next change.
     waiting: HashMap<String, watch::Sender<()>>,
+}
+
+/// A partition's latest commands as the log has them. Few are ever read, so they are not kept decoded.
+struct Recent {
+    partition: Arc<str>,
+    /// The revision of the first.
+    from: u64,
+    commands: VecDeque<Bytes>,
+}
+
+pub(crate) struct Committed {
+    pub partition: String,
+    pub revision: u64,
+    pub command: Bytes,
 }
 
 pub(crate) enum Found {
@@ -37,27 +54,35 @@ pub(crate) enum Found {
 }
 
 impl History {
-    pub fn record(&self, changes: Vec<(String, Change)>) {
+    pub fn record(&self, changes: Vec<Committed>) {
         let kept = &mut *self.0.lock();
-        for (partition, change) in changes {
-            let (revision, bytes) = (change.revision, change.encoded_len() + CHANGE_OVERHEAD_BYTES);
+        for Committed { partition, revision, command } in changes {
             kept.waiting.remove(&partition);
-            let recent = kept.partitions.entry(partition.clone()).or_default();
+            let recent = match kept.partitions.get_mut(&*partition) {
+                Some(recent) => recent,
+                None => kept.partitions.entry(partition.into()).or_insert_with_key(|partition| Recent {
+                    partition: partition.clone(),
+                    from: revision,
+                    commands: VecDeque::new(),
+                }),
+            };
             // The replica has jumped ahead by a snapshot.
-            if recent.back().is_some_and(|last| last.revision + 1 != revision) {
-                recent.clear();
+            if recent.from + recent.commands.len() as u64 != revision {
+                (recent.from, recent.commands) = (revision, VecDeque::new());
             }
-            recent.push_back(change);
-            kept.order.push_back((partition, revision, bytes));
+            let bytes = command.len() + CHANGE_OVERHEAD_BYTES;
+            recent.commands.push_back(command);
+            kept.order.push_back((recent.partition.clone(), revision, bytes));
             kept.bytes += bytes;
         }
         while kept.bytes > KEPT_BYTES
             && let Some((partition, revision, bytes)) = kept.order.pop_front()
         {
             kept.bytes -= bytes;
-            if let Some(recent) = kept.partitions.get_mut(&partition) {
-                recent.pop_front_if(|first| first.revision <= revision);
-                if recent.is_empty() {
+            if let Some(recent) = kept.partitions.get_mut(&partition).filter(|recent| recent.from <= revision) {
+                recent.from += 1;
+                recent.commands.pop_front();
+                if recent.commands.is_empty() {
                     kept.partitions.remove(&partition);
                 }
             }
@@ -69,18 +94,24 @@ impl History {
         let mut kept = self.0.lock();
         let recent = kept.partitions.get(partition);
         let position = recent.and_then(|recent| {
-            let skipped = after.saturating_add(1).checked_sub(recent.front()?.revision)?;
-            usize::try_from(skipped).ok().filter(|&skipped| skipped < recent.len())
+            let skipped = after.saturating_add(1).checked_sub(recent.from)?;
+            usize::try_from(skipped).ok().filter(|&skipped| skipped < recent.commands.len())
         });
         match recent.zip(position) {
             Some((recent, position)) => {
                 let mut bytes = 0;
-                let fits = |change: &&Change| {
+                let fits = |command: &&Bytes| {
                     let before = bytes;
-                    bytes += change.encoded_len();
+                    bytes += command.len();
                     before < PAGE_BYTES
                 };
-                Found::Changes(recent.range(position..).take_while(fits).cloned().collect())
+                let change = |(command, revision): (&Bytes, u64)| Change {
+                    revision,
+                    writes: Command::decode(command.clone()).expect("it was applied").writes,
+                };
+                Found::Changes(
+                    recent.commands.range(position..).take_while(fits).zip(after + 1..).map(change).collect(),
+                )
             }
             None if head > after => Found::Compacted,
             None => Found::NothingYet(kept.waiting.entry(partition.to_owned()).or_default().subscribe()),
@@ -94,8 +125,8 @@ mod tests {
 
     fn history(revisions: impl IntoIterator<Item = u64>) -> History {
         let history = History::default();
-        history
-            .record(revisions.into_iter().map(|revision| ("a".into(), Change { revision, writes: vec![] })).collect());
+        let change = |revision| Committed { partition: "a".into(), revision, command: Bytes::new() };
+        history.record(revisions.into_iter().map(change).collect());
         history
     }
 

@@ -24,6 +24,7 @@ mod node;
 mod peer;
 mod planted;
 mod raft;
+mod room;
 mod store;
 mod txn;
 mod view;

@@ -1,13 +1,14 @@
 //! The Raft logs of all groups, in one file, so that one fsync covers them all.
 //!
 //! Every live entry is also in memory, and reads never touch the file. Changes queue in the order in which they were
-//! made; the writer thread takes the whole queue as one frame, syncs it, and only then answers those who wait.
+//! made, for one thread to write.
 
 mod file;
 mod group;
 mod state;
+mod writer;
 
-use std::{collections::BTreeMap, io, mem, path::Path, sync::Arc, thread, time::Duration};
+use std::{collections::BTreeMap, io, path::Path, sync::Arc, thread};
 
 use loam_proto::store::{LogRecord, log_record::Change};
 use openraft::storage::IOFlushed;
@@ -20,9 +21,6 @@ use crate::{
     OpenError,
     raft::{GroupId, Types},
 };
-
-/// After this much quiet the last frame is sealed, so that damage to it cannot pass for a torn write.
-const SEAL_AFTER: Duration = Duration::from_millis(200);
 
 pub(crate) struct Log {
     shared: Arc<Shared>,
@@ -63,11 +61,12 @@ impl Log {
             }
         }
         // A fresh file leaves any torn tail behind.
-        let file = LogFile::create(dir, &image(groups.clone()))?;
+        let mut file = LogFile::stage(dir, &image(groups.clone()))?;
+        file.take_over(&[])?;
         let shared = Arc::new(Shared { queue: Mutex::new(Queue { groups, ..Queue::default() }), ..Shared::default() });
         let writer = thread::Builder::new().name("raft-log".into()).spawn({
             let shared = shared.clone();
-            move || write_until_closed(&shared, file)
+            move || writer::write_until_closed(&shared, file)
         })?;
         Ok(Self { shared, writer: Some(writer) })
     }
@@ -120,41 +119,11 @@ fn encode(group: GroupId, change: Change, into: &mut Vec<u8>) {
 
 /// The records that rebuild `groups` from nothing.
 fn image(groups: Groups) -> Vec<u8> {
-    let mut records = Vec::new();
+    let mut records = Vec::with_capacity(groups.values().map(|state| state.bytes + state.bytes / 8).sum());
     for (group, state) in groups {
         state.into_changes().for_each(|change| encode(group, change, &mut records));
     }
     records
-}
-
-fn write_until_closed(shared: &Shared, mut file: LogFile) {
-    let mut health = Ok(());
-    let mut sealed = true;
-    loop {
-        let mut queue = shared.queue.lock();
-        let idle = |queue: &mut Queue| queue.waiting.is_empty() && !queue.closed;
-        if sealed {
-            shared.work.wait_while(&mut queue, idle);
-        } else {
-            shared.work.wait_while_for(&mut queue, idle, SEAL_AFTER);
-        }
-        if queue.closed && queue.waiting.is_empty() && sealed {
-            return;
-        }
-        let (frame, waiting) = (mem::take(&mut queue.unwritten), mem::take(&mut queue.waiting));
-        let live = (!file.has_room_for(&frame)).then(|| queue.groups.clone());
-        drop(queue);
-
-        sealed = frame.is_empty();
-        // After a failed sync the kernel may have dropped the pages, so no later sync can vouch for them.
-        health = health.and_then(|()| match live {
-            Some(groups) => file.replace(&image(groups)),
-            None => file.append(&frame),
-        });
-        for synced in waiting {
-            synced.io_completed(health.as_ref().copied().map_err(|e| io::Error::new(e.kind(), e.to_string())));
-        }
-    }
 }
 
 #[cfg(test)]

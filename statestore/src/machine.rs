@@ -152,7 +152,6 @@ impl RaftStateMachine<Types> for Machine {
     {
         let mut entries = entries.try_collect::<Vec<_>>().await?.into_iter();
         while entries.len() > 0 {
-            let not_syncing = self.disk.syncing.read().await;
             let mut round = Round::new(&*self.disk.engine, self.group, self.held.read().applied.clone());
             let mut answers = Vec::with_capacity(entries.len());
             while round.afterwards.is_none()
@@ -166,7 +165,6 @@ impl RaftStateMachine<Types> for Machine {
             // Before the engine, so that a watch never finds a revision there that the history lacks.
             self.disk.history.record(changes);
             self.disk.engine.write(batch)?;
-            drop(not_syncing);
             if afterwards == Some(Afterwards::StartChild) {
                 // The child is about to keep a log, which would be useless if a crash took its state back.
                 self.disk.sync().await?;

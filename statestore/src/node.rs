@@ -73,9 +73,9 @@ impl Default for Tuning {
     fn default() -> Self {
         Self {
             replicas: 3,
-            snapshot_every: 20_000,
+            snapshot_every: 200_000,
             split_bytes: 512 << 20,
-            split_writes: 10_000,
+            split_writes: 25_000,
             min_free_bytes: 256 << 20,
         }
     }

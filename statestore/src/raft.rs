@@ -31,6 +31,7 @@ pub(crate) fn config(snapshot_every: u64) -> Arc<openraft::Config> {
     let (election_timeout_min, election_timeout_max) = (300, 450);
     Arc::new(openraft::Config {
         heartbeat_interval: 100,
+        max_payload_entries: 1024,
         election_timeout_min,
         election_timeout_max,
         // A member that was cut off must not unseat a working leader when it returns.

@@ -44,7 +44,7 @@ struct Process {
     #[arg(long)]
     supervised: bool,
     /// What to log, such as debug or info,openraft=warn
-    #[arg(long, env = "LOAM_LOG", default_value = "info,openraft=off,fjall=warn,lsm_tree=warn", value_name = "FILTER")]
+    #[arg(long, env = "LOAM_LOG", default_value = "info,openraft=off,lsm_tree=warn", value_name = "FILTER")]
     log: Targets,
 }
 

@@ -41,7 +41,8 @@ pub async fn run_low(scene: &mut Scene<'_>) -> Result<String> {
     Ok("writes were refused, and taken again once there was room".into())
 }
 
-/// A server that loses its last byte without warning may stop, but must start again with all its data.
+/// A server that loses its last byte without warning must wait for room. With sled it may stop, and then must start again
+/// with all its data.
 pub async fn fill(scene: &mut Scene<'_>) -> Result<String> {
     let everywhere = scene.step.pick(&[true, false]);
     let full = if everywhere { scene.cluster.members.clone() } else { vec![scene.victim] };
@@ -51,8 +52,7 @@ pub async fn fill(scene: &mut Scene<'_>) -> Result<String> {
     full.iter().try_for_each(|host| scene.cluster.server(*host).disk.free())?;
     served?;
 
-    let mut stopped = 0;
-    for host in &full {
+    for host in full.iter().filter(|_| scene.cluster.engine == "sled").collect_vec() {
         let server = scene.cluster.server(*host);
         if server.is_running()? {
             // It may have met the error already, and stop only at its next sync.
@@ -60,10 +60,10 @@ pub async fn fill(scene: &mut Scene<'_>) -> Result<String> {
         } else {
             let said = server.last_words();
             ensure!(said.contains("the state store has stopped"), "{host} did not stop in good order: {said}");
-            stopped += 1;
         }
         server.start()?;
     }
+    scene.cluster.ensure_no_crash()?;
     scene.cluster.serves(&scene.step.partition).await?;
-    Ok(format!("no byte was free on {}; {stopped} stopped", full.iter().join(", ")))
+    Ok(format!("no byte was free on {}", full.iter().join(", ")))
 }

@@ -8,7 +8,7 @@ use quick_cache::{
     sync::{Cache, GuardResult},
 };
 
-use super::{Batch, Engine, Rows, View};
+use super::{Batch, Engine, InlineKey, Rows, View};
 use crate::{Span, Table};
 
 const CAPACITY_BYTES: u64 = 640 << 20;
@@ -18,14 +18,14 @@ const ROW_OVERHEAD_BYTES: usize = 144;
 pub(super) struct Cached<E> {
     engine: E,
     /// `None` for a key that is known to be absent.
-    rows: Cache<Vec<u8>, Option<Bytes>, BySize>,
+    rows: Cache<InlineKey, Option<Bytes>, BySize>,
 }
 
 #[derive(Clone)]
 struct BySize;
 
-impl Weighter<Vec<u8>, Option<Bytes>> for BySize {
-    fn weight(&self, key: &Vec<u8>, value: &Option<Bytes>) -> u64 {
+impl Weighter<InlineKey, Option<Bytes>> for BySize {
+    fn weight(&self, key: &InlineKey, value: &Option<Bytes>) -> u64 {
         (key.len() + value.as_ref().map_or(0, Bytes::len) + ROW_OVERHEAD_BYTES) as u64
     }
 }
@@ -39,11 +39,21 @@ impl<E> Cached<E> {
     pub fn new(engine: E) -> Self {
         Self { engine, rows: Cache::with_weighter(1 << 20, CAPACITY_BYTES, BySize) }
     }
+
+    fn keeping(&self, batch: Batch, write: impl FnOnce(Batch) -> io::Result<()>) -> io::Result<()> {
+        // A value from a snapshot is a slice of a large message, which the cache must not keep alive.
+        let own = |value: &Bytes| if value.is_unique() { value.clone() } else { Bytes::copy_from_slice(value) };
+        let kept = batch.iter().filter(|(key, _)| is_worth_keeping(key));
+        let kept: Vec<_> = kept.map(|(key, value)| (InlineKey::from_slice(key), value.as_ref().map(own))).collect();
+        write(batch)?;
+        kept.into_iter().for_each(|(key, value)| self.rows.insert(key, value));
+        Ok(())
+    }
 }
 
 impl<E: Engine> View for Cached<E> {
     fn get(&self, key: &[u8]) -> io::Result<Option<Bytes>> {
-        match is_worth_keeping(key).then(|| self.rows.get_value_or_guard(key, None)) {
+        match is_worth_keeping(key).then(|| self.rows.get_value_or_guard(&InlineKey::from_slice(key), None)) {
             Some(GuardResult::Value(value)) => Ok(value),
             Some(GuardResult::Guard(guard)) => {
                 // A copy, as the engine's value may hold on to a whole block.
@@ -63,13 +73,11 @@ impl<E: Engine> View for Cached<E> {
 
 impl<E: Engine> Engine for Cached<E> {
     fn write(&self, batch: Batch) -> io::Result<()> {
-        // A value from a snapshot is a slice of a large message, which the cache must not keep alive.
-        let own = |value: &Bytes| if value.is_unique() { value.clone() } else { Bytes::copy_from_slice(value) };
-        let kept = batch.iter().filter(|(key, _)| is_worth_keeping(key));
-        let kept: Vec<_> = kept.map(|(key, value)| (key.to_vec(), value.as_ref().map(own))).collect();
-        self.engine.write(batch)?;
-        kept.into_iter().for_each(|(key, value)| self.rows.insert(key, value));
-        Ok(())
+        self.keeping(batch, |batch| self.engine.write(batch))
+    }
+
+    fn write_bulk(&self, batch: Batch) -> io::Result<()> {
+        self.keeping(batch, |batch| self.engine.write_bulk(batch))
     }
 
     fn sync(&self) -> io::Result<()> {

@@ -24,18 +24,22 @@ fn batch() -> impl Strategy<Value = Batch> {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 6, ..Default::default() })]
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(1), cases: 4, ..Default::default() })]
 
     #[test]
-    fn an_engine_acts_as_a_map_whose_frozen_views_never_change(batches in vec(batch(), 1..6)) {
+    fn an_engine_acts_as_a_map_whose_frozen_views_never_change(batches in vec((batch(), any::<bool>()), 1..40)) {
         for kind in KINDS {
             let dir = tempfile::tempdir().unwrap();
             let (engine, mut model, mut frozen) = (kind.open(dir.path()).unwrap(), BTreeMap::new(), Vec::new());
-            for batch in batches.clone() {
+            for (batch, sync) in batches.clone() {
                 frozen.push((engine.freeze(), model.clone()));
                 model.extend(batch.iter().filter_map(|(key, value)| Some((key.clone(), value.clone()?))));
                 model.retain(|key, _| batch.get(key) != Some(&None));
                 engine.write(batch).unwrap();
+                // Enough syncs for fjall to merge its files. sled's sync the whole file system, which takes long.
+                if sync && kind == EngineKind::Fjall {
+                    engine.sync().unwrap();
+                }
                 for number in 0..600 {
                     prop_assert_eq!(engine.get(&key(number)).unwrap(), BTreeMap::get(&model, &key(number)).cloned());
                 }
@@ -58,6 +62,9 @@ fn a_scan_never_sees_half_of_a_batch_and_a_get_never_goes_back() {
         write(0);
         std::thread::scope(|threads| {
             let writer = threads.spawn(|| (1..40).for_each(write));
+            if kind == EngineKind::Fjall {
+                threads.spawn(|| (0..20).for_each(|_| engine.sync().unwrap()));
+            }
             let mut latest = Bytes::new();
             while !writer.is_finished() {
                 let rows = all(&*engine);
@@ -66,5 +73,23 @@ fn a_scan_never_sees_half_of_a_batch_and_a_get_never_goes_back() {
                 assert!(value >= std::mem::replace(&mut latest, value.clone()), "{kind}");
             }
         });
+    }
+}
+
+#[test]
+fn a_reopened_fjall_holds_what_was_synced_however_its_files_were_merged() {
+    let (dir, mut model) = (tempfile::tempdir().unwrap(), BTreeMap::new());
+    for life in 0..4u8 {
+        let engine = EngineKind::Fjall.open(dir.path()).unwrap();
+        assert_eq!(all(&*engine), all(&model));
+        for round in 0..11u8 {
+            let (kept, gone, value) =
+                (key(round.into()), key(u16::from(round + life) % 7), Bytes::from(vec![life, round]));
+            let batch = [(gone.clone(), None), (kept.clone(), Some(value.clone())), (key(99), Some(value.clone()))];
+            engine.write(batch.into()).unwrap();
+            engine.sync().unwrap();
+            model.remove(&gone);
+            model.extend([(kept, value.clone()), (key(99), value)]);
+        }
     }
 }

@@ -62,6 +62,9 @@ async fn propose(raft: Raft, mut proposed: mpsc::UnboundedReceiver<Write>) {
     while let Ok(round) = rounds.clone().acquire_owned().await
         && proposed.recv_many(&mut batch, MAX_BATCH).await > 0
     {
+        if batch.len() > 1 || rounds.available_permits() == 0 {
+            gather(&mut proposed, &mut batch).await;
+        }
         let (proposals, writers): (Vec<_>, Vec<_>) = batch.drain(..).filter(|(_, writer)| !writer.is_closed()).unzip();
         let Ok(outcomes) = raft.client_write_many(proposals, Default::default()).await else { return };
         tokio::spawn(async move {
@@ -77,5 +80,16 @@ async fn propose(raft: Raft, mut proposed: mpsc::UnboundedReceiver<Write>) {
                 answer.await;
             }
         });
+    }
+}
+
+/// Lets all else that can run do so first, which may bring more writes. So rounds grow when the processors are short, and
+/// no write waits while one is idle.
+async fn gather(proposed: &mut mpsc::UnboundedReceiver<Write>, batch: &mut Vec<Write>) {
+    for _ in 0..2 {
+        std::thread::yield_now();
+        tokio::task::yield_now().await;
+        let room = MAX_BATCH - batch.len();
+        batch.extend(std::iter::from_fn(|| proposed.try_recv().ok()).take(room));
     }
 }

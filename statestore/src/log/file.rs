@@ -7,23 +7,27 @@
 //!
 //! A frame is written only after the one before it was synced. So a bad frame with a good one anywhere after it is
 //! damage to acknowledged data, and a bad frame with none after it is a write that a crash cut short. The salt keeps
-//! users' bytes from passing for a frame. When the file is full, a new one that starts with all live state replaces it.
+//! users' bytes from passing for a frame. Before the file is full, a new one that starts with all live state replaces it.
 
 use std::{
-    io,
+    io::{self, IoSlice},
     path::{Path, PathBuf},
 };
 
 use bytes::{Buf, Bytes};
 use fs_err::{File, os::unix::fs::FileExt};
 
-use crate::{OpenError, planted::Bug};
+use crate::{OpenError, planted::Bug, room};
 
 const MAGIC: &[u8; 8] = b"LOAM-LOG";
 const FORMAT: u32 = 1;
+const STAGED: &str = "raft.log.new";
 const HEADER_LEN: usize = 28;
 const FRAME_HEADER_LEN: usize = 12;
 const MIN_SIZE: usize = if cfg!(test) { 4 << 10 } else { 32 << 20 };
+/// The first write to a block makes its sync commit the file system's journal too. Zeros spare most syncs that.
+const WRITE_AHEAD: usize = 512 << 10;
+static ZEROS: [u8; WRITE_AHEAD] = [0; _];
 /// A new file is this many times its live state, which bounds the share of writes spent on copying that state.
 pub(super) const GROWTH: usize = 3;
 
@@ -33,6 +37,8 @@ pub(super) struct LogFile {
     salt: u32,
     size: usize,
     end: usize,
+    /// Up to here the file has been written, with zeros at least.
+    written: usize,
 }
 
 impl LogFile {
@@ -46,30 +52,50 @@ impl LogFile {
         if path.try_exists()? { parse(&path, &fs_err::read(&path)?.into()) } else { Ok(Vec::new()) }
     }
 
-    /// Replaces the log in `dir`, in one step, with a file that holds only `image`.
-    pub fn create(dir: &Path, image: &[u8]) -> io::Result<Self> {
+    /// A file that holds only `image`, and does not count yet.
+    pub fn stage(dir: &Path, image: &[u8]) -> io::Result<Self> {
         let (salt, size) = (rand::random::<u32>(), MIN_SIZE.max(image.len() * GROWTH));
-        let staged = dir.join("raft.log.new");
-        let file = File::create(&staged)?;
-        // Appends then cannot run out of room, and need not change the file's size.
-        rustix::fs::fallocate(&file, rustix::fs::FallocateFlags::empty(), 0, size as u64)?;
-
-        let mut header =
-            [&MAGIC[..], &FORMAT.to_be_bytes(), &salt.to_be_bytes(), &(size as u64).to_be_bytes()].concat();
-        header.extend(crc32fast::hash(&header).to_be_bytes());
-        file.write_all_at(&header, 0)?;
-        let mut log = Self { dir: dir.to_owned(), file, salt, size, end: HEADER_LEN };
+        let mut log = Self {
+            dir: dir.to_owned(),
+            file: File::create(dir.join(STAGED))?,
+            salt,
+            size,
+            end: HEADER_LEN,
+            written: 0,
+        };
+        log.allocate(size)?;
         log.write(image)?;
-        log.write(&[])?;
         log.file.sync_all()?;
-        fs_err::rename(staged, Self::path(dir))?;
-        File::open(dir)?.sync_all()?;
         Ok(log)
     }
 
-    pub fn replace(&mut self, image: &[u8]) -> io::Result<()> {
-        *self = Self::create(&self.dir, image)?;
-        Ok(())
+    /// Adds `rest` to a staged file, and then makes it the log, in one step.
+    pub fn take_over(&mut self, rest: &[u8]) -> io::Result<()> {
+        room::patiently(|| self.allocate(self.size.max(2 * (self.end + rest.len()))))?;
+        self.write(rest)?;
+        self.write(&[])?;
+        self.file.sync_all()?;
+        fs_err::rename(self.dir.join(STAGED), Self::path(&self.dir))?;
+        File::open(&self.dir)?.sync_all()
+    }
+
+    /// Appends then cannot run out of room, and need not change the file's size.
+    fn allocate(&mut self, size: usize) -> io::Result<()> {
+        rustix::fs::fallocate(&self.file, rustix::fs::FallocateFlags::empty(), 0, size as u64)?;
+        self.size = size;
+        let mut header =
+            [&MAGIC[..], &FORMAT.to_be_bytes(), &self.salt.to_be_bytes(), &(size as u64).to_be_bytes()].concat();
+        header.extend(crc32fast::hash(&header).to_be_bytes());
+        self.file.write_all_at(&header, 0)
+    }
+
+    pub fn dir(&self) -> &Path {
+        &self.dir
+    }
+
+    /// What is left must last while the next file is made.
+    pub fn is_nearly_full(&self, payload: &[u8]) -> bool {
+        self.end + FRAME_HEADER_LEN + payload.len() > self.size - self.size / 6
     }
 
     pub fn has_room_for(&self, payload: &[u8]) -> bool {
@@ -84,9 +110,19 @@ impl LogFile {
     fn write(&mut self, payload: &[u8]) -> io::Result<()> {
         let length = u32::try_from(payload.len()).map_err(io::Error::other)?;
         let about = [length.to_be_bytes(), crc32fast::hash(payload).to_be_bytes()].concat();
-        let frame = [&about[..], &stamp(self.salt, self.end, &about).to_be_bytes(), payload].concat();
-        self.file.write_all_at(&frame, self.end as u64)?;
-        self.end += frame.len();
+        let stamp = stamp(self.salt, self.end, &about).to_be_bytes();
+        let end = self.end + FRAME_HEADER_LEN + payload.len();
+        let zeros = if end > self.written { self.size.min(end + WRITE_AHEAD) - end } else { 0 };
+        let mut parts = [&about[..], &stamp, payload, &ZEROS[..zeros]].map(IoSlice::new);
+        let mut parts = &mut parts[..];
+        let mut at = self.end;
+        while !parts.is_empty() {
+            let written = rustix::io::pwritev(&self.file, parts, at as u64)?;
+            IoSlice::advance_slices(&mut parts, written);
+            at += written;
+        }
+        self.written = self.written.max(at);
+        self.end = end;
         Ok(())
     }
 }
@@ -134,9 +170,9 @@ fn parse(path: &Path, file: &Bytes) -> Result<Vec<Bytes>, OpenError> {
 
 /// Roughly where the zeros at the end begin.
 fn written_len(file: &[u8]) -> usize {
-    const ZEROS: [u8; 512] = [0; 512];
-    let last = file.chunks(ZEROS.len()).rposition(|block| block != &ZEROS[..block.len()]);
-    last.map_or(0, |block| (block + 1) * ZEROS.len())
+    const BLOCK: usize = 512;
+    let last = file.chunks(BLOCK).rposition(|block| block != &ZEROS[..block.len()]);
+    last.map_or(0, |block| (block + 1) * BLOCK)
 }
 
 #[cfg(test)]
@@ -146,7 +182,8 @@ mod tests {
     /// A log of an image and two appends, with the offset at which each append ends.
     fn sample() -> (Vec<u8>, [usize; 2]) {
         let dir = tempfile::tempdir().unwrap();
-        let mut log = LogFile::create(dir.path(), b"image").unwrap();
+        let mut log = LogFile::stage(dir.path(), b"image").unwrap();
+        log.take_over(&[]).unwrap();
         let ends = [&b"first"[..], b"second"].map(|payload| {
             log.append(payload).unwrap();
             log.end

@@ -6,7 +6,7 @@ use aws_lc_rs::digest::{Context, SHA256};
 use bytes::Bytes;
 use loam_proto::store as pb;
 use prost::Message;
-use tokio::sync::{Notify, RwLock};
+use tokio::sync::Notify;
 
 use super::{bounds_of, save_applied, snapshot};
 use crate::{
@@ -23,8 +23,6 @@ pub(crate) struct Disk {
     pub history: History,
     /// Rung when a group is born, or when what the member says of itself may have changed.
     pub changed: Notify,
-    /// An engine holds its writes back while it syncs. They wait here instead, where they block no thread.
-    pub syncing: RwLock<()>,
 }
 
 impl Disk {
@@ -33,17 +31,11 @@ impl Disk {
         snapshot::finish_installs(&*engine, &spools)?;
         // openraft takes the state that it finds for a snapshot, and may purge the log up to it.
         engine.sync()?;
-        Ok(Arc::new(Self {
-            engine,
-            spools,
-            history: History::default(),
-            changed: Notify::new(),
-            syncing: RwLock::new(()),
-        }))
+        Ok(Arc::new(Self { engine, spools, history: History::default(), changed: Notify::new() }))
     }
 
     pub async fn sync(&self) -> io::Result<()> {
-        let (_no_writes, engine) = (self.syncing.write().await, self.engine.clone());
+        let engine = self.engine.clone();
         tokio::task::spawn_blocking(move || engine.sync()).await?
     }
 

@@ -2,6 +2,7 @@
 
 use std::io;
 
+use bytes::Bytes;
 use loam_proto::store::{self as pb, command::Upkeep, outcome::Outcome};
 use openraft::EntryPayload;
 use prost::Message;
@@ -10,6 +11,7 @@ use super::{applied_key, apply::apply, bounds_of, newborn, staged::Staged};
 use crate::{
     Bounds,
     engine::{Batch, View},
+    history::Committed,
     raft::{Entry, GroupId, Wire},
 };
 
@@ -20,8 +22,7 @@ pub(super) struct Round<'v> {
     group: GroupId,
     applied: pb::Applied,
     bounds: Bounds,
-    /// With their partitions.
-    pub changes: Vec<(String, pb::Change)>,
+    pub changes: Vec<Committed>,
     /// Set by an entry that must be the last of its round.
     pub afterwards: Option<Afterwards>,
 }
@@ -42,7 +43,7 @@ impl<'v> Round<'v> {
         self.applied.last = Some(entry.log_id.to_wire());
         match entry.payload {
             EntryPayload::Blank => Ok(None),
-            EntryPayload::Normal(proposal) => self.command(Message::decode(proposal.0)?, entry.log_id.index).map(Some),
+            EntryPayload::Normal(proposal) => self.command(proposal.0, entry.log_id.index).map(Some),
             EntryPayload::Membership(membership) => {
                 (self.applied.membership_id, self.applied.membership) = (self.applied.last, Some(membership.to_wire()));
                 Ok(None)
@@ -50,7 +51,8 @@ impl<'v> Round<'v> {
         }
     }
 
-    pub fn command(&mut self, command: pb::Command, index: u64) -> io::Result<Outcome> {
+    pub fn command(&mut self, encoded: Bytes, index: u64) -> io::Result<Outcome> {
+        let command = pb::Command::decode(encoded.clone())?;
         // It was checked before it was proposed, but a split may have come between.
         if !self.bounds.contains(command.partition.as_bytes()) {
             return Ok(WRONG_RANGE);
@@ -62,8 +64,8 @@ impl<'v> Round<'v> {
             None => {
                 let (outcome, wrote) = apply(&mut self.staged, &command)?;
                 if let (Outcome::Committed(revision), true) = (outcome, wrote) {
-                    self.applied.growth += command.encoded_len() as u64;
-                    self.changes.push((command.partition, pb::Change { revision, writes: command.writes }));
+                    self.applied.growth += encoded.len() as u64;
+                    self.changes.push(Committed { partition: command.partition, revision, command: encoded });
                 }
                 return Ok(outcome);
             }

@@ -146,7 +146,7 @@ pub(super) fn finish_installs(engine: &dyn Engine, dir: &Path) -> io::Result<()>
 
 pub(super) fn clear(engine: &dyn Engine, bounds: Bounds) -> io::Result<()> {
     for old in &rows(engine, bounds).chunks(DELETES_PER_BATCH) {
-        engine.write(old.map_ok(|(key, _)| (key, None)).collect::<io::Result<Batch>>()?)?;
+        engine.write_bulk(old.map_ok(|(key, _)| (key, None)).collect::<io::Result<Batch>>()?)?;
     }
     Ok(())
 }
@@ -160,7 +160,7 @@ fn load(engine: &dyn Engine, dir: &Path, path: &Path) -> io::Result<pb::Applied>
             let old = read_applied(engine, group)?.filter(|old| old.last.is_some());
             clear(engine, bounds_of(old.as_ref().unwrap_or(&applied)))?;
         }
-        engine.write(part.rows.into_iter().map(|row| (row.key, Some(row.value))).collect())
+        engine.write_bulk(part.rows.into_iter().map(|row| (row.key, Some(row.value))).collect())
     })?;
     engine.write(save_applied(group, &applied))?;
     engine.sync()?;

@@ -38,8 +38,10 @@ impl Node {
             group.raft.runtime_config().elect(false);
             if group.raft.is_leader() && self.pass_on_leadership(&view, group).await {
                 let start = group.bounds().start;
-                let taken =
-                    |view: &std::sync::Arc<View>| view.leader_of(&start).is_some_and(|leader| leader != self.me);
+                // When all stop together, there is soon nobody to take it.
+                let taken = |view: &std::sync::Arc<View>| {
+                    view.willing.is_empty() || view.leader_of(&start).is_some_and(|leader| leader != self.me)
+                };
                 let _ = self.peers.view.subscribe().wait_for(taken).await;
             }
         });

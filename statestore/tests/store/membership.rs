@@ -68,14 +68,14 @@ async fn a_wiped_server_returns_as_a_new_member_and_its_old_self_is_retired() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_replica_that_differs_is_found_and_stops_for_good() {
-    let mut cluster = Cluster::start().await;
+    let mut cluster = Cluster::found(3, |cluster| cluster.engine = EngineKind::Sled).await;
     let client = cluster.client().await;
     put(&client, &key("demo", "kept"), 1).await;
     client.audit().await.unwrap();
 
     cluster.stop(2).await;
-    let state = fjall::Database::builder(cluster.dir(2).join("state")).open().unwrap();
-    state.keyspace("state", fjall::KeyspaceCreateOptions::default).unwrap().insert(b"\x10demo\0stray", [0; 8]).unwrap();
+    let state = sled::open(cluster.dir(2).join("state")).unwrap();
+    state.insert(b"\x10demo\0stray", &[0; 8]).unwrap();
     drop(state);
     cluster.restart(2).await.unwrap();
     eventually("its return", async || client.status().members.iter().all(|member| member.reachable)).await;

@@ -1,8 +1,8 @@
 //! Reads, writes and watches, while members stop and return.
 
-use futures::{StreamExt, TryStreamExt};
+use futures::{StreamExt, TryStreamExt, stream};
 use itertools::Itertools;
-use loam_statestore::{Bounds, Change, EngineKind, Key, Partition, Span, StoreError, Txn};
+use loam_statestore::{Bounds, Change, EngineKind, Key, Partition, Span, StoreError, Table, Txn};
 
 use crate::{
     cluster::{Cluster, eventually},
@@ -207,4 +207,17 @@ async fn a_few_large_writes_do_not_stay_in_the_log() {
         }
         assert!(attempt < 20, "the log is never trimmed");
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn calls_past_the_limit_are_refused_and_the_rest_are_served() {
+    let cluster = Cluster::start().await;
+    let key = Key::new(Table::new(0), Partition::SYSTEM, "any");
+    let store = cluster.store(cluster.leader(&key.partition).await);
+    // All begin before any is polled again, and so before any can end.
+    let answers: Vec<_> = (0..9000).map(|_| store.get(&key)).collect::<stream::FuturesUnordered<_>>().collect().await;
+    let count = |wanted| answers.iter().filter(|answer| **answer == wanted).count();
+    let (served, refused) = (count(Ok(None)), count(Err(StoreError::Overloaded)));
+    assert!(served > 8000 && refused > 800 && served + refused == answers.len(), "{served} and {refused}");
+    assert_eq!(store.get(&key).await, Ok(None));
 }

@@ -30,7 +30,8 @@ impl Replica {
 
     fn round(&mut self, group: u64, commands: Vec<pb::Command>) -> Vec<Outcome> {
         let mut round = Round::new(&self.rows, group, read_applied(&self.rows, group).unwrap().unwrap());
-        let outcomes = commands.into_iter().map(|command| round.command(command, 0).unwrap()).collect();
+        let outcomes =
+            commands.into_iter().map(|command| round.command(command.encode_to_vec().into(), 0).unwrap()).collect();
         for (key, value) in round.finish().0 {
             match value {
                 Some(value) => self.rows.insert(key, value),

@@ -11,9 +11,11 @@ fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed=schema");
     let mut compiler = protox::Compiler::new(["schema"])?;
     compiler.include_imports(true).include_source_info(true).open_files(PUBLIC)?;
-    fs::write(PathBuf::from(env::var("OUT_DIR")?).join("public.bin"), compiler.encode_file_descriptor_set())?;
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    fs::write(out.join("public.bin"), compiler.encode_file_descriptor_set())?;
 
     compiler.open_files(INTERNAL)?;
+    fs::write(out.join("all.bin"), compiler.encode_file_descriptor_set())?;
     let mut config = tonic_prost_build::Config::new();
     config.enable_type_names();
     tonic_prost_build::configure()
@@ -27,6 +29,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         .message_attribute(".loam.store.v1.Member", SERDE)
         .skip_debug([".substrate.ateapi.v1.EnvVar", ".substrate.ateapi.v1.MintActorJwtResponse"])
         .skip_debug([".loam.node.v1.SandboxSpec", ".loam.node.v1.StoredSnapshot"])
+        .skip_debug([".loam.v1.JoinToken", ".loam.v1.JoinRequest"])
         .compile_fds_with_config(compiler.file_descriptor_set(), config)?;
     Ok(())
 }

@@ -14,7 +14,7 @@ use loam_statestore::{Key, Leader, Partition, Seed, Store};
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    model::{Actor, Crash, Phase, Proto, keys},
+    model::{Actor, Crash, Keyring, Phase, Proto, keys},
     records::{decode, encode},
 };
 
@@ -65,8 +65,13 @@ impl Backup {
 
 /// The original may have gone on since, so no actor may just carry on from the backup: each must be reverted first.
 fn amend(key: &Key, value: Bytes, taken: SystemTime) -> io::Result<Option<Bytes>> {
-    if [keys::WORKERS, keys::CLAIMS].contains(&key.table) {
+    if [keys::WORKERS, keys::WORKER_RECORDS, keys::CLAIMS, keys::INVITATIONS].contains(&key.table) {
         return Ok(None);
+    }
+    // A drill must not be able to pass for the original.
+    if key.table == keys::KEYRING {
+        let Keyring { revoked, .. } = decode(&value).map_err(io::Error::other)?;
+        return Ok(Some(encode(&Keyring { revoked, ..Keyring::default() })));
     }
     if key.table != keys::ACTORS {
         return Ok(Some(value));

@@ -24,7 +24,7 @@ use uuid::Uuid;
 use crate::{
     Server,
     error::{Error, Result},
-    model::{Actor, Chore, Snapshot, keys},
+    model::{Chore, Snapshot, keys},
     records::Stored,
 };
 
@@ -34,7 +34,14 @@ const LOOK_EVERY: Duration = Duration::from_secs(1);
 const GATHER: Duration = Duration::from_millis(10);
 const MAX_BACKOFF: Duration = Duration::from_secs(5);
 const MAX_CLEANING: usize = 16;
+/// Some clients make a template for every actor, by the thousand.
+const MAX_BUILDING: usize = 256;
 const FORGET_TIMEOUT: Duration = Duration::from_secs(2);
+
+struct Turns {
+    cleaning: Semaphore,
+    building: Semaphore,
+}
 
 /// The latest attempt at a chore. It ends only when the next may begin.
 struct Attempt {
@@ -56,21 +63,20 @@ impl Server {
 
     pub(crate) async fn do_chores(self: &Arc<Self>) -> Infallible {
         let mut attempts = BTreeMap::new();
-        let cleaning = Arc::new(Semaphore::new(MAX_CLEANING));
+        let turns = Arc::new(Turns { cleaning: Semaphore::new(MAX_CLEANING), building: Semaphore::new(MAX_BUILDING) });
         loop {
-            if let Err(error) = self.start_chores(&mut attempts, &cleaning).await {
+            let began = Instant::now();
+            if let Err(error) = self.start_chores(&mut attempts, &turns).await {
                 tracing::warn!(error = chain(&error), "cannot look for chores");
             }
+            // A look reads every chore, and must not take all the time when very many are waiting.
+            let pause = (10 * began.elapsed()).clamp(GATHER, MAX_BACKOFF);
             let _ = timeout(LOOK_EVERY, self.chore_bell.notified()).await;
-            sleep(GATHER).await;
+            sleep(pause).await;
         }
     }
 
-    async fn start_chores(
-        self: &Arc<Self>,
-        attempts: &mut BTreeMap<Key, Attempt>,
-        cleaning: &Arc<Semaphore>,
-    ) -> Result<()> {
+    async fn start_chores(self: &Arc<Self>, attempts: &mut BTreeMap<Key, Attempt>, turns: &Arc<Turns>) -> Result<()> {
         let ended: BTreeMap<_, _> = attempts.extract_if(.., |_, attempt| attempt.task.is_finished()).collect();
         let ranges = stream::iter(self.records.led());
         let mut chores = pin!(ranges.flat_map(|bounds| self.records.all::<Chore>(Span::within(keys::CHORES, &bounds))));
@@ -79,9 +85,9 @@ impl Server {
                 continue;
             }
             let first = ended.get(&chore.key).map_or_else(Instant::now, |earlier| earlier.first);
-            let (server, cleaning, key) = (self.clone(), cleaning.clone(), chore.key.clone());
+            let (server, turns, key) = (self.clone(), turns.clone(), chore.key.clone());
             let task = tokio::spawn(async move {
-                if let Err(error) = server.do_chore(&chore, &cleaning).await {
+                if let Err(error) = server.do_chore(&chore, &turns).await {
                     if !matches!(error, Error::NoPlace(_)) {
                         tracing::warn!(chore = chore.key.name, error = chain(&error), "a chore will be tried again");
                     }
@@ -93,16 +99,16 @@ impl Server {
         Ok(())
     }
 
-    async fn do_chore(self: &Arc<Self>, chore: &Stored<Chore>, cleaning: &Semaphore) -> Result<()> {
+    async fn do_chore(self: &Arc<Self>, chore: &Stored<Chore>, turns: &Turns) -> Result<()> {
         let atespace =
             chore.key.partition.atespace().ok_or_else(|| Error::Unreadable("a chore has no atespace".into()))?;
         match &chore.value {
-            // Limited by the workers' room instead, as it can wait long for a probe.
             Chore::BuildGolden { template, uid } => {
+                let _turn = turns.building.acquire().await;
                 self.build_golden(&Ref { atespace: atespace.clone(), name: template.clone() }, *uid).await?;
             }
             Chore::Release { snapshot, holder } => {
-                let _turn = cleaning.acquire().await;
+                let _turn = turns.cleaning.acquire().await;
                 self.release(snapshot, *holder).await?;
             }
             Chore::Abandon(snapshot) => {
@@ -110,12 +116,14 @@ impl Server {
                 sleep(SAVE_TIMEOUT).await;
                 self.release(snapshot, Uuid::nil()).await?;
             }
-            Chore::CheckHold { snapshot, actor, uid } => {
-                let _turn = cleaning.acquire().await;
-                self.check_hold(snapshot, actor, *uid).await?;
+            Chore::CheckHold { snapshot, holder } => {
+                let _turn = turns.cleaning.acquire().await;
+                if !self.has_followed(holder).await? {
+                    self.release(snapshot, holder.uid).await?;
+                }
             }
             Chore::DropBlueprint(uid) => {
-                let _turn = cleaning.acquire().await;
+                let _turn = turns.cleaning.acquire().await;
                 self.drop_blueprint(&atespace, *uid).await?;
             }
         }
@@ -128,7 +136,7 @@ impl Server {
     async fn release(&self, snapshot: &Snapshot, holder: Uuid) -> Result<()> {
         if let Some(lender) = &snapshot.lender {
             self.records.commit(Txn::new(lender).delete(&keys::hold(lender, snapshot.id, Some(holder)))).await?;
-            // A hold can be taken only while the owner's is there, so once there are none there never will be.
+            // A hold can be taken only while another is there, so once there are none there never will be.
             let holds = self.records.scan(Span::prefixed(&keys::hold(lender, snapshot.id, None)), 1).await?;
             if !holds.rows.is_empty() {
                 return Ok(());
@@ -152,21 +160,6 @@ impl Server {
     async fn delete_objects(&self, snapshot: &Snapshot) -> Result<()> {
         if snapshot.cluster == self.records.cluster_id() {
             self.bucket.delete(&snapshot.bundle.prefix).await?;
-        }
-        Ok(())
-    }
-
-    async fn check_hold(&self, snapshot: &Snapshot, actor: &Ref, uid: Uuid) -> Result<()> {
-        let exists = async || {
-            Ok::<_, Error>(
-                self.records.find::<Actor>(keys::actor(actor)).await?.is_some_and(|found| found.meta.uid == uid),
-            )
-        };
-        if !exists().await? {
-            self.records.commit(Txn::new(&actor.atespace).put(&keys::fence(&actor.atespace), "")).await?;
-            if !exists().await? {
-                self.release(snapshot, uid).await?;
-            }
         }
         Ok(())
     }

@@ -1,5 +1,5 @@
 //! A template's golden snapshot: an actor, named after the template's uid, is started once and suspended, and then gives
-//! its snapshot to the template. Every step can be repeated.
+//! its snapshot to a published tag of the same name. Every step can be repeated.
 
 use std::{
     sync::Arc,
@@ -13,9 +13,10 @@ use uuid::Uuid;
 
 use crate::{
     Server,
+    api::Wish,
     error::{Error, Result},
     lifecycle::{Intent, rewrite},
-    model::{Actor, Expected, Golden, Labels, Phase, Snapshot, Template, keys},
+    model::{Actor, Expected, Golden, Labels, Meta, Phase, Snapshot, Tag, Template, keys},
     records::{Stored, encode},
 };
 
@@ -35,7 +36,9 @@ impl Server {
         if let Some(template) = template.filter(building) {
             let actor = golden_actor(name, uid);
             if self.records.get(&keys::actor(&actor)).await?.is_none() {
-                self.create_from(&template, actor.clone(), Labels::new()).await?;
+                let wish =
+                    Wish { name: actor.clone(), template: name.clone(), selector: Labels::new(), source_tag: None };
+                self.create_from(&template, &wish, template.blueprint.spec.golden_egress_policy.clone()).await?;
             }
             match self.warm_up(&template, &actor).await {
                 Ok(()) => return self.adopt_snapshot(&template, self.actor(&actor).await?).await,
@@ -49,6 +52,9 @@ impl Server {
     }
 
     async fn warm_up(self: &Arc<Self>, template: &Template, actor: &Ref) -> Result<()> {
+        if self.records.get(&keys::tag(actor)).await?.is_some() {
+            return Err(Error::Precondition(format!("a tag named {actor} is in the way")));
+        }
         self.perform(actor, Intent::Resume).await?;
         if template.blueprint.spec.containers.iter().any(|container| container.wakeup_probe.is_none()) {
             tokio::time::sleep(WARM_UP).await;
@@ -69,11 +75,12 @@ impl Server {
         let (Phase::Suspended, Some(taken)) = (&actor.value.state.phase, actor.value.state.snapshot.take()) else {
             return Err(Status::aborted("the golden actor was woken or replaced").into());
         };
-        let atespace = &template.name.atespace;
-        let snapshot = Box::new(Snapshot { generation: 1, lender: Some(atespace.clone()), ..taken });
-        let hold = keys::hold(atespace, snapshot.id, Some(template.meta.uid));
-        let txn = with_golden(template, Golden::Ready { snapshot, taken: actor.meta.updated }).put(&hold, "");
-        self.records.commit(rewrite(txn, &actor, None)).await?;
+        let (name, meta) = (template.golden_name(), Meta::fresh());
+        let snapshot = Snapshot { generation: 1, lender: Some(name.atespace.clone()), tag: Some(meta.uid), ..taken };
+        let (key, hold) = (keys::tag(&name), keys::hold(&name.atespace, snapshot.id, Some(meta.uid)));
+        let tag = Tag { meta, published: true, source: name.name.clone(), name, snapshot };
+        let txn = with_golden(template, Golden::Ready { taken: actor.meta.updated }).if_absent(&key);
+        self.records.commit(rewrite(txn.put(&key, encode(&tag)).put(&hold, ""), &actor, None)).await?;
         Ok(())
     }
 
@@ -97,8 +104,5 @@ impl Server {
 }
 
 fn with_golden(template: &Stored<Template>, golden: Golden) -> Txn {
-    let changed = Template { golden, meta: template.meta.bumped(SystemTime::now()), ..template.value.clone() };
-    Txn::new(&template.name.atespace)
-        .if_unchanged(&template.key, template.revision)
-        .put(&template.key, encode(&changed))
+    template.replaced_by(&Template { golden, meta: template.meta.bumped(SystemTime::now()), ..template.value.clone() })
 }

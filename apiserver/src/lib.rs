@@ -4,7 +4,9 @@
 //! leader of the system's range keeps the workers' leases. Leadership only divides the work. Every write is guarded, so
 //! two servers that both believe they lead can do no harm.
 
+mod access;
 mod api;
+mod audit;
 mod backup;
 mod chores;
 mod error;
@@ -14,25 +16,45 @@ mod leader;
 mod lifecycle;
 mod model;
 mod records;
+mod sharing;
+mod trust;
 mod validate;
 
-use std::{io, sync::Arc, time::Duration};
+use std::{collections::HashSet, io, num::NonZeroU32, path::PathBuf, sync::Arc, time::Duration};
 
 use futures::future::OptionFuture;
-use loam_identity::{Channels, Credentials, Role};
+use loam_identity::{Channels, Door, Role, jwt::Providers};
 use loam_snapshot::Bucket;
 use loam_statestore::Store;
 use tokio::{net::TcpListener, sync::Notify};
 
-pub use crate::backup::{Backup, Header, Schedule};
 use crate::{
+    access::Grants,
+    api::Limits,
     fleet::{Leases, Roster},
     lifecycle::Turns,
     records::Records,
+    trust::Trust,
+};
+pub use crate::{
+    audit::Audit,
+    backup::{Backup, Header, Schedule},
+    trust::renew_own,
 };
 
 pub struct Config {
-    pub credentials: Credentials,
+    /// Callers without a certificate are let in whatever it says, and then need a token.
+    pub door: Door,
+    /// Where this server keeps the CA.
+    pub authority_file: PathBuf,
+    pub providers: Providers,
+    /// The ids of users who are always global owners.
+    pub bootstrap_owners: HashSet<String>,
+    /// The URL that actors' tokens name as their issuer.
+    pub issuer: String,
+    /// From one user.
+    pub calls_per_second: NonZeroU32,
+    pub audit: Audit,
     pub store: Store,
     pub bucket: Bucket,
     /// How long a worker may go unheard before its actors are given up.
@@ -43,6 +65,12 @@ pub struct Config {
 struct Server {
     records: Records,
     bucket: Bucket,
+    trust: Trust,
+    providers: Providers,
+    grants: Grants,
+    limits: Limits,
+    audit: Audit,
+    issuer: String,
     leases: Leases,
     roster: Roster,
     turns: Turns,
@@ -55,11 +83,17 @@ struct Server {
 
 /// Serves the API and the store's own protocol on `listener`. Returns only if the store has failed.
 pub async fn run(config: Config, listener: TcpListener) -> io::Error {
-    let Config { credentials, store, bucket, lease, backups } = config;
-    let channels = |role| Channels::new(credentials.clone(), role);
+    let Config { door, store, bucket, backups, .. } = config;
+    let channels = |role| Channels::new(door.credentials.clone(), role);
     let records = Records(store.clone());
     let server = Arc::new(Server {
-        leases: Leases::new(records.clone(), lease),
+        trust: Trust::new(records.clone(), door.credentials.clone(), config.authority_file),
+        providers: config.providers,
+        grants: Grants::new(records.clone(), config.bootstrap_owners),
+        limits: Limits::new(config.calls_per_second),
+        audit: config.audit,
+        issuer: config.issuer,
+        leases: Leases::new(records.clone(), config.lease),
         records,
         bucket,
         roster: Roster::default(),
@@ -69,15 +103,19 @@ pub async fn run(config: Config, listener: TcpListener) -> io::Error {
         agents: channels(Role::Agent),
         workers: channels(Role::Worker),
     });
-    let (routes, report_health) = api::routes(&server);
+    let health = tonic_health::server::HealthReporter::new();
+    let service = api::service(server.clone(), health.clone());
     tokio::select! {
         failure = store.run() => failure,
-        never = loam_identity::serve(listener, credentials.clone(), routes) => match never {},
+        never = loam_identity::serve(listener, Door { anonymous: true, ..door }, service) => match never {},
+        never = server.trust.follow() => match never {},
+        never = server.providers.keep_fresh() => match never {},
+        never = server.limits.forget_the_quiet() => match never {},
         never = server.leases.keep() => match never {},
         never = server.follow_roster() => match never {},
         never = server.sweep_claims() => match never {},
         never = server.do_chores() => match never {},
         Some(never) = OptionFuture::from(backups.as_ref().map(|backups| backups.keep(&store, server.bucket.url()))) => match never {},
-        never = report_health => match never {},
+        never = api::report_health(&store, health) => match never {},
     }
 }

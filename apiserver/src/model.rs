@@ -2,8 +2,12 @@
 
 mod actor;
 mod chore;
+mod keyring;
 pub(crate) mod keys;
+mod policy;
+mod tag;
 mod template;
+mod worker;
 
 use std::{collections::BTreeMap, ops::Deref, time::SystemTime};
 
@@ -13,7 +17,11 @@ use uuid::Uuid;
 pub(crate) use self::{
     actor::{Actor, Claim, Crash, Origin, Phase, Snapshot, State, Then},
     chore::Chore,
+    keyring::{Invitation, Keyring},
+    policy::{Egress, Grade, Policy, SINGLETON, Scope},
+    tag::Tag,
     template::{Blueprint, Golden, Template},
+    worker::{Duty, WorkerRecord},
 };
 
 pub(crate) type Labels = BTreeMap<String, String>;
@@ -37,7 +45,7 @@ impl Meta {
     }
 }
 
-/// What a delete expects of the object.
+/// What an update or a delete expects of the object.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Expected {
     pub uid: Option<Uuid>,

@@ -4,7 +4,7 @@ use std::ops::Deref;
 
 use bytes::Bytes;
 use futures::{Stream, TryStreamExt, stream};
-use loam_statestore::{Key, Record, Span, Store};
+use loam_statestore::{Key, Record, Span, Store, Txn};
 use serde::{Serialize, de::DeserializeOwned};
 
 use crate::error::{Error, Result};
@@ -36,6 +36,20 @@ pub(crate) struct Stored<T> {
 impl<T: DeserializeOwned> Stored<T> {
     fn decode(key: Key, record: &Record) -> Result<Self> {
         Ok(Self { key, revision: record.revision, value: decode(&record.value)? })
+    }
+}
+
+impl<T: Serialize> Stored<T> {
+    pub fn replaced_by(&self, new: &T) -> Txn {
+        self.if_unchanged().put(&self.key, encode(new))
+    }
+
+    pub fn removed(&self) -> Txn {
+        self.if_unchanged().delete(&self.key)
+    }
+
+    fn if_unchanged(&self) -> Txn {
+        Txn::new(self.key.partition.clone()).if_unchanged(&self.key, self.revision)
     }
 }
 

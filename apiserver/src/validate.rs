@@ -1,16 +1,30 @@
 //! Turns the fields of requests into checked values. A complaint names its field by its path, as Kubernetes does.
 
+mod egress;
+mod policy;
 mod template;
+mod volume;
+mod worker;
 
-use std::fmt::{self, Display};
+use std::{
+    collections::HashSet,
+    fmt::{self, Display},
+    hash::Hash,
+    time::Duration,
+};
 
 use loam_proto::{
     Name, Ref, is_label_key, is_label_value,
     v1::{DeleteOptions, ObjectRef, ResourceMetadata, Selector},
 };
 
-pub(crate) use self::template::template;
-use crate::model::{Expected, Labels};
+pub(crate) use self::{
+    egress::{egress_rules, token_terms},
+    policy::bindings,
+    template::template,
+    worker::{same_worker, worker},
+};
+use crate::model::{Expected, Labels, SINGLETON};
 
 const MAX_REPORTED: usize = 10;
 const MAX_QUOTED_CHARS: usize = 80;
@@ -47,6 +61,47 @@ impl Violations {
 
     fn require_valid(&mut self, holds: bool, path: impl Display, value: &str, rule: impl Display) {
         self.note(if holds { Ok(()) } else { Err(Self::invalid(path, value, rule)) });
+    }
+
+    /// Checks a list's length. Gives each item that is worth a look, with its path.
+    fn listed<'i, T>(&mut self, path: impl Display, items: &'i [T], most: usize) -> Vec<(String, &'i T)> {
+        self.require(items.len() <= most, &path, format_args!("Too many: at most {most}"));
+        items.iter().take(most).enumerate().map(|(index, item)| (format!("{path}[{index}]"), item)).collect()
+    }
+
+    /// As [`Self::listed`], for items whose keys must be unique.
+    fn items<'i, T, K: Eq + Hash>(
+        &mut self,
+        path: impl Display,
+        items: &'i [T],
+        most: usize,
+        key: impl Fn(&'i T) -> K,
+    ) -> Vec<(String, &'i T)> {
+        let (listed, mut seen) = (self.listed(path, items, most), HashSet::new());
+        for (path, item) in &listed {
+            self.require(seen.insert(key(item)), path, "Duplicate value");
+        }
+        listed
+    }
+
+    /// As [`Self::items`], for a list that must not be empty.
+    fn some_items<'i, T, K: Eq + Hash>(
+        &mut self,
+        path: impl Display,
+        items: &'i [T],
+        most: usize,
+        key: impl Fn(&'i T) -> K,
+    ) -> Vec<(String, &'i T)> {
+        self.require(!items.is_empty(), &path, "Required value");
+        self.items(path, items, most, key)
+    }
+
+    fn labels(&mut self, path: &str, labels: &Labels, most: usize) {
+        self.require(labels.len() <= most, path, format_args!("Too many: at most {most}"));
+        for (key, value) in labels.iter().take(most) {
+            self.require_valid(is_label_key(key), path, key, "must be a Kubernetes label key");
+            self.require_valid(is_label_value(value), path, value, "must be a Kubernetes label value");
+        }
     }
 
     fn into_result(self) -> Result<(), Self> {
@@ -100,20 +155,52 @@ pub(crate) fn unscoped(path: &str, field: Option<&impl Names>) -> Result<Name, V
 pub(crate) fn selector(path: &str, field: Option<&Selector>) -> Result<Labels, Violations> {
     let Some(Selector { match_labels }) = field else { return Ok(Labels::new()) };
     let (mut found, path) = (Violations::default(), format!("{path}.match_labels"));
-    found.require((1..=10).contains(&match_labels.len()), &path, "must have 1 to 10 labels");
-    for (key, value) in match_labels {
-        found.require_valid(is_label_key(key), &path, key, "must be a Kubernetes label key");
-        found.require_valid(is_label_value(value), &path, value, "must be a Kubernetes label value");
-    }
+    found.require(!match_labels.is_empty(), &path, "Required value");
+    found.labels(&path, match_labels, 10);
     found.into_result().map(|()| match_labels.clone())
 }
 
+/// A delete's guards, of which either may be left out.
 pub(crate) fn expected(options: Option<DeleteOptions>) -> Result<Expected, Violations> {
     let DeleteOptions { uid, version } = options.unwrap_or_default();
+    given_guards("options", &uid, version)
+}
+
+/// An update's guards.
+pub(crate) fn guards(path: &str, metadata: Option<&ResourceMetadata>) -> Result<Expected, Violations> {
+    let ResourceMetadata { uid, version, .. } = required(path, metadata)?;
+    let given = given_guards(path, uid, *version)?;
+    required(&format!("{path}.uid"), given.uid)?;
+    required(&format!("{path}.version"), given.version).map(|_| given)
+}
+
+fn given_guards(path: &str, uid: &str, version: i64) -> Result<Expected, Violations> {
     if version < 0 {
-        return Err(Violations::one("options.version", "must not be negative"));
+        return Err(Violations::one(format_args!("{path}.version"), "must not be negative"));
     }
     let parsed = (!uid.is_empty()).then(|| uid.parse()).transpose();
-    let uid = parsed.map_err(|_| Violations::invalid("options.uid", &uid, "must be a UUID"))?;
+    let uid = parsed.map_err(|_| Violations::invalid(format_args!("{path}.uid"), uid, "must be a UUID"))?;
     Ok(Expected { uid, version: (version > 0).then_some(version) })
+}
+
+pub(crate) fn immutable<T: PartialEq>(path: &str, old: &T, new: &T) -> Result<(), Violations> {
+    if old == new { Ok(()) } else { Err(Violations::one(path, "Invalid value: field is immutable")) }
+}
+
+pub(crate) fn singleton(path: &str, name: &str) -> Result<(), Violations> {
+    if name == SINGLETON { Ok(()) } else { Err(Violations::invalid(path, name, format_args!("must be {SINGLETON:?}"))) }
+}
+
+/// An enum's value. prost keeps numbers that it does not know.
+pub(crate) fn known<E: TryFrom<i32>>(path: &str, number: i32) -> Result<E, Violations> {
+    E::try_from(number).map_err(|_| Violations::one(path, format_args!("Unsupported value: {number}")))
+}
+
+/// A `lifetime_seconds`, in which 0 stands for the `usual`.
+pub(crate) fn lifetime(seconds: i64, usual: Duration, longest: Duration) -> Result<Duration, Violations> {
+    match u64::try_from(seconds).map(Duration::from_secs) {
+        Ok(Duration::ZERO) => Ok(usual),
+        Ok(lifetime) if lifetime <= longest => Ok(lifetime),
+        _ => Err(Violations::one("lifetime_seconds", format_args!("must be 1 to {}", longest.as_secs()))),
+    }
 }

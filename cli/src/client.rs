@@ -1,13 +1,20 @@
 //! A user's connections to a cluster.
 
-use std::{io, path::Path, sync::Arc, time::Duration};
+mod bearer;
 
-use anyhow::{Context, Result, anyhow, bail};
+use std::{
+    io,
+    path::Path,
+    sync::Arc,
+    time::{Duration, SystemTime},
+};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
 use futures::{StreamExt, TryStreamExt};
 use http::{Request, Response};
 use hyper::{body::Incoming, client::conn::http2::SendRequest};
 use loam_agent::image::{self, Blob};
-use loam_identity::{Credentials, Dialer, Role};
+use loam_identity::{Credentials, Dialer, Role, read_roots};
 use loam_proto::{
     IMPORTED_HOST, ImageRef, MAX_MESSAGE_BYTES, Ref, chain,
     loam::{ClusterStatus, GetClusterStatusRequest, ImportBlobRequest, loam_client::LoamClient},
@@ -16,17 +23,21 @@ use loam_proto::{
 use loam_statestore::Store;
 use tokio::sync::Mutex;
 use tokio_util::io::ReaderStream;
-use tonic::{Status, body::Body, transport::Channel};
+use tonic::{Status, body::Body, service::interceptor::InterceptedService};
 
+use self::bearer::Bearer;
 use crate::settings::Settings;
+
+type Channel = InterceptedService<tonic::transport::Channel, Bearer>;
 
 const BLOB_CHUNK_BYTES: usize = 512 << 10;
 
 #[derive(Clone)]
 pub struct Client {
     pub channel: Channel,
-    credentials: Credentials,
-    api: Arc<[String]>,
+    pub(crate) settings: Arc<Settings>,
+    /// `None` for a user with a token.
+    credentials: Option<Credentials>,
     router: Dialer,
     router_connection: Arc<Mutex<Option<SendRequest<Body>>>>,
 }
@@ -62,14 +73,55 @@ pub(crate) async fn all_pages<T>(
 impl Client {
     /// Nothing connects until it is used.
     pub fn load(settings: &Path) -> Result<Self> {
-        let (settings, credentials) = Settings::load(settings)?;
+        Self::new(Settings::load(settings)?)
+    }
+
+    pub(crate) fn new(settings: Settings) -> Result<Self> {
+        let bearer = Bearer::read(settings.token_file.as_deref())?;
+        let credentials =
+            settings.token_file.is_none().then(|| anyhow::Ok(settings.credential_files()?.load()?)).transpose()?;
+        if let Some(certificate) = credentials.as_ref().map(Credentials::certificate) {
+            let (id, ended) = (certificate.id, humantime::format_rfc3339_seconds(certificate.expires));
+            ensure!(
+                certificate.expires > SystemTime::now(),
+                "the certificate of {id} expired at {ended}; an owner can make another with `loam admin issue-user`"
+            );
+        }
+        let dial = |role, addresses: &[String]| match &credentials {
+            Some(credentials) => Ok(credentials.dial_any(role, addresses)),
+            None => read_roots(&settings.ca_file).map(|roots| Dialer::anonymous(roots, role, addresses)),
+        };
         Ok(Self {
-            channel: credentials.dial_any(Role::Server, &settings.api).channel(),
-            router: credentials.dial_any(Role::Router, &[settings.router]),
+            channel: InterceptedService::new(dial(Role::Server, &settings.api)?.channel(), bearer),
+            router: dial(Role::Router, settings.router.as_slice())?,
             router_connection: Arc::default(),
-            api: settings.api.into(),
+            settings: settings.into(),
             credentials,
         })
+    }
+
+    pub(crate) fn credentials(&self) -> Result<&Credentials> {
+        self.credentials.as_ref().context("this needs a client certificate, and a token will not do")
+    }
+
+    /// For a command that runs long.
+    pub(crate) fn keep_certificate_fresh(&self) {
+        if let Some(credentials) = self.credentials.clone() {
+            let settings = self.settings.clone();
+            tokio::spawn(async move { credentials.keep_fresh(&settings.api).await });
+        }
+    }
+
+    /// So a user who runs a command now and then never needs a new certificate.
+    pub(crate) async fn renew_if_due(&self) {
+        if let Some(credentials) = self.credentials.as_ref().filter(|credentials| credentials.is_due()) {
+            // The command itself will say if the cluster is out of reach, and the next tries again.
+            let _ = tokio::time::timeout(Duration::from_secs(2), credentials.renew(&self.settings.api)).await;
+        }
+    }
+
+    pub fn loam(&self) -> LoamClient<Channel> {
+        LoamClient::new(self.channel.clone())
     }
 
     pub fn control(&self) -> ControlClient<Channel> {
@@ -78,14 +130,15 @@ impl Client {
 
     /// The state store itself, for looking after the cluster.
     pub async fn store(&self) -> Result<Store> {
-        Store::connect(&self.credentials, &self.api).await.context("cannot reach the cluster")
+        // This names a caller's lack of rights, where the store's client would only keep trying.
+        self.status().await?;
+        Store::connect(self.credentials()?, &self.settings.api)
+            .await
+            .context("cannot use the state store, which is for global owners")
     }
 
     pub async fn status(&self) -> Result<ClusterStatus> {
-        LoamClient::new(self.channel.clone())
-            .get_cluster_status(GetClusterStatusRequest {})
-            .await
-            .to("get cluster status")
+        self.loam().get_cluster_status(GetClusterStatusRequest {}).await.to("get cluster status")
     }
 
     pub async fn workers(&self) -> Result<Vec<v1::Worker>> {
@@ -167,11 +220,13 @@ impl Client {
         let rest =
             chunks.map_ok(|data| ImportBlobRequest { data, ..Default::default() }).filter_map(async |read| read.ok());
         let messages = futures::stream::iter([first]).chain(rest);
-        LoamClient::new(self.channel.clone()).import_blob(messages).await.to("import image").map(drop)
+        self.loam().import_blob(messages).await.to("import image").map(drop)
     }
 
     /// The connection to the router, made anew if it has closed.
     pub async fn router(&self) -> io::Result<SendRequest<Body>> {
+        self.credentials().map_err(io::Error::other)?;
+        self.settings.router.as_ref().ok_or_else(|| io::Error::other("the settings name no router"))?;
         let mut kept = self.router_connection.lock().await;
         match &*kept {
             Some(connection) if !connection.is_closed() => Ok(connection.clone()),

@@ -1,5 +1,6 @@
 //! The command line. Each command has a file of its own.
 
+mod admin;
 mod backup;
 mod cluster;
 mod create;
@@ -8,6 +9,8 @@ mod demo;
 mod doctor;
 mod get;
 mod image;
+mod init;
+mod join;
 mod lifecycle;
 mod proxy;
 mod role;
@@ -51,6 +54,8 @@ struct Common {
     /// The cluster's config.yaml [default: the one in ~/.local/share/loam]
     #[arg(long, global = true, env = "LOAM_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
+    #[command(flatten)]
+    overrides: settings::Overrides,
     /// How to print what a command returns
     #[arg(short, long, global = true, value_enum, default_value_t)]
     output: Format,
@@ -74,6 +79,10 @@ enum Command {
     Proxy(proxy::Proxy),
     #[command(subcommand)]
     Cluster(cluster::Cluster),
+    #[command(subcommand)]
+    Admin(admin::Admin),
+    Init(init::Init),
+    Join(join::Join),
     #[command(flatten)]
     Role(role::Role),
 }
@@ -92,6 +101,9 @@ impl Cli {
             Command::Lifecycle(change) => change.run(&common.client()?, common.output).await,
             Command::Proxy(proxy) => proxy.run(common.client()?).await,
             Command::Cluster(cluster) => cluster.run(&common).await,
+            Command::Admin(admin) => admin.run(&common.client()?, common.output).await,
+            Command::Init(init) => init.run(),
+            Command::Join(join) => join.run().await,
             Command::Role(role) => role.run().await,
         }
     }
@@ -103,7 +115,9 @@ impl Common {
     }
 
     fn client(&self) -> Result<Client> {
-        Client::load(&self.settings_file()?)
+        let client = Client::new(self.overrides.apply(|| settings::Settings::load(&self.settings_file()?))?)?;
+        tokio::task::block_in_place(|| tokio::runtime::Handle::current().block_on(client.renew_if_due()));
+        Ok(client)
     }
 }
 

@@ -1,5 +1,6 @@
 //! The `loam` program: its commands, and the wiring of each role.
 
+mod access;
 mod backups;
 mod client;
 mod commands;

@@ -46,6 +46,10 @@ impl Layout {
         loam_statestore::Store::is_retired(&self.0.join(child))
     }
 
+    fn authority(&self) -> PathBuf {
+        self.0.join("ca").join(loam_identity::Authority::FILE_NAME)
+    }
+
     fn shape(&self) -> PathBuf {
         self.0.join("cluster.json")
     }

@@ -14,7 +14,7 @@ use hyper::client::conn::http2::{self, SendRequest};
 use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
 use loam_proto::node::Peer;
 use parking_lot::Mutex;
-use rustls::pki_types::ServerName;
+use rustls::{ClientConfig, RootCertStore, pki_types::ServerName};
 use tokio::{net::TcpStream, time::timeout};
 use tokio_rustls::{TlsConnector, client::TlsStream};
 use tonic::{
@@ -23,7 +23,10 @@ use tonic::{
     transport::{Channel, Endpoint},
 };
 
-use crate::{CONNECTION_WINDOW, Credentials, Role, STREAM_WINDOW};
+use crate::{
+    CONNECTION_WINDOW, Credentials, Role, STREAM_WINDOW,
+    credentials::{speaking_http2, trusting},
+};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);
 /// A silent peer is pinged after this long, and given up if the ping takes `PING_TIMEOUT`.
@@ -33,7 +36,7 @@ const PING_TIMEOUT: Duration = Duration::from_secs(3);
 /// Connects to the first of some addresses at which the expected peer answers.
 #[derive(Clone)]
 pub struct Dialer {
-    tls: TlsConnector,
+    tls: Arc<dyn Fn() -> Arc<ClientConfig> + Send + Sync>,
     expected: String,
     addresses: Arc<[String]>,
     next: Arc<AtomicUsize>,
@@ -42,12 +45,9 @@ pub struct Dialer {
 impl Credentials {
     /// Reaches any holder of `role`, at any of `addresses`.
     pub fn dial_any(&self, role: Role, addresses: &[String]) -> Dialer {
-        Dialer {
-            tls: self.client.clone().into(),
-            expected: role.dns_name(),
-            addresses: addresses.into(),
-            next: Arc::default(),
-        }
+        let credentials = self.clone();
+        let tls = Arc::new(move || credentials.loaded().client.clone());
+        Dialer { tls, expected: role.dns_name(), addresses: addresses.into(), next: Arc::default() }
     }
 
     /// Reaches `peer` and nobody else, even if another process has taken over its address.
@@ -58,6 +58,18 @@ impl Credentials {
 }
 
 impl Dialer {
+    /// As [`Credentials::dial_any`], for a caller that has no certificate.
+    pub fn anonymous(roots: RootCertStore, role: Role, addresses: &[String]) -> Self {
+        let config = speaking_http2(trusting(roots.into()).with_no_client_auth());
+        let tls = Arc::new(move || config.clone());
+        Self { tls, expected: role.dns_name(), addresses: addresses.into(), next: Arc::default() }
+    }
+
+    /// So that a server that answers, and is of no use, does not get every try.
+    pub(crate) fn starting_anywhere(self) -> Self {
+        Self { next: Arc::new(usize::from(rand::random::<u16>()).into()), ..self }
+    }
+
     async fn connect(&self) -> io::Result<TokioIo<TlsStream<TcpStream>>> {
         let mut failure = io::Error::other("no address is configured");
         for _ in 0..self.addresses.len() {
@@ -75,7 +87,7 @@ impl Dialer {
         let expected = ServerName::try_from(self.expected.clone()).map_err(io::Error::other)?;
         let tcp = TcpStream::connect(address).await?;
         tcp.set_nodelay(true)?;
-        self.tls.connect(expected, tcp).await
+        TlsConnector::from((self.tls)()).connect(expected, tcp).await
     }
 
     /// One HTTP/2 connection, for requests that are passed on as they are.

@@ -4,12 +4,12 @@
 use std::{convert::Infallible, path::Path};
 
 use http::{Request, Response};
-use loam_identity::{Authority, CredentialFiles, Credentials, Dialer, Principal, Role, listen, serve};
+use loam_identity::{Authority, CredentialFiles, Credentials, Dialer, Role, Subject, Visitor, listen, serve};
 use loam_proto::node::Peer;
 
 fn issue(dir: &Path, ca: &str, role: Role, name: &str) -> CredentialFiles {
-    let principal = Principal { role, name: name.parse().unwrap() };
-    Authority::open(&dir.join(ca)).unwrap().issue(&principal, &[], &dir.join(ca.to_owned() + name)).unwrap()
+    let subject = Subject::new(role, name.parse().unwrap());
+    Authority::open(&dir.join(ca)).unwrap().issue(&subject, &dir.join(ca.to_owned() + name)).unwrap()
 }
 
 /// Starts a server that tells each caller who it is.
@@ -17,7 +17,7 @@ async fn mirror(credentials: Credentials) -> String {
     let listener = listen("127.0.0.1:0".parse().unwrap()).await.unwrap();
     let address = listener.local_addr().unwrap().to_string();
     let service = tower::service_fn(|request: Request<_>| {
-        let caller = request.extensions().get::<Principal>().unwrap().to_string();
+        let caller = Visitor::of(request.extensions()).unwrap().caller().unwrap().to_string();
         async { Ok::<_, Infallible>(Response::builder().header("caller", caller).body(String::new()).unwrap()) }
     });
     tokio::spawn(serve(listener, credentials, service));

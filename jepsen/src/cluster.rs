@@ -11,7 +11,7 @@ use std::{path::Path, time::Duration};
 use anyhow::{Context, Result};
 use futures::future::try_join_all;
 use itertools::Itertools;
-use loam_identity::{Authority, Credentials, Principal, Role};
+use loam_identity::{Authority, Credentials, Role, Subject};
 use loam_proto::{
     Name,
     loam::{ClusterStatus, GetClusterStatusRequest, loam_client::LoamClient},
@@ -46,8 +46,8 @@ impl Cluster {
         let members = (0..options.servers).map(Host).collect_vec();
         let network = Network::create(&hosts)?;
         let authority = Authority::open(&scratch.join("ca.pem"))?;
-        let admin = Principal { role: Role::User, name: "admin".parse()? };
-        let credentials = authority.issue(&admin, &[], &scratch.join("admin"))?.load()?;
+        let admin = Subject::new(Role::User, "admin".parse()?);
+        let credentials = authority.issue(&admin, &scratch.join("admin"))?.load()?;
 
         let servers = hosts.iter().map(|host| Server::create(*host, &members, &authority, options, out));
         let mut servers: Vec<_> = servers.try_collect()?;

@@ -21,11 +21,14 @@ pub use generated::loam::v1 as loam;
 /// The Agent Substrate v1 API.
 pub use generated::substrate::ateapi::v1;
 pub use image::{Digest, IMPORTED_HOST, ImageRef, ImageRefError};
-pub use name::{Name, NameError, Ref, RefError, is_label_key, is_label_value};
+pub use name::{Name, NameError, Ref, RefError, is_dns_subdomain, is_label_key, is_label_value};
 pub use node_ext::{CLAIM_HEADER, REFUSED_HEADER, SAVE_TIMEOUT};
 
 /// The encoded descriptors of the two public APIs.
 pub const PUBLIC_DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/public.bin"));
+
+/// Those, and the descriptors of what Loam's own roles say to each other.
+pub const ALL_DESCRIPTORS: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/all.bin"));
 
 /// The largest message that a client may send.
 pub const MAX_REQUEST_BYTES: usize = 4 << 20;

@@ -26,6 +26,10 @@ fn is_dns_label(text: &str) -> bool {
     is_word(text, |c| c.is_ascii_lowercase() || c.is_ascii_digit(), "-")
 }
 
+pub fn is_dns_subdomain(text: &str) -> bool {
+    text.len() <= 253 && text.split('.').all(is_dns_label)
+}
+
 /// Whether `text` can be the value of a Kubernetes label.
 pub fn is_label_value(text: &str) -> bool {
     text.is_empty() || is_word(text, |c| c.is_ascii_alphanumeric(), "-_.")
@@ -34,7 +38,7 @@ pub fn is_label_value(text: &str) -> bool {
 /// Whether `text` can be the key of a Kubernetes label, such as `example.com/tier`.
 pub fn is_label_key(text: &str) -> bool {
     let (domain, name) = text.split_once('/').unwrap_or(("local", text));
-    domain.len() <= 253 && domain.split('.').all(is_dns_label) && !name.is_empty() && is_label_value(name)
+    is_dns_subdomain(domain) && !name.is_empty() && is_label_value(name)
 }
 
 impl TryFrom<String> for Name {

@@ -2,28 +2,24 @@
 
 use std::fmt::{self, Debug, Formatter};
 
-use crate::{node, v1};
+use crate::{loam, node, v1};
 
-impl Debug for v1::EnvVar {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        f.debug_struct("EnvVar").field("name", &self.name).finish_non_exhaustive()
-    }
+/// Shows one harmless field of each.
+macro_rules! redact {
+    ($($message:ty => $shown:ident,)*) => {
+        $(impl Debug for $message {
+            fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
+                f.debug_struct(stringify!($message)).field(stringify!($shown), &self.$shown).finish_non_exhaustive()
+            }
+        })*
+    };
 }
 
-impl Debug for v1::MintActorJwtResponse {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        f.debug_struct("MintActorJwtResponse").field("expire_time", &self.expire_time).finish_non_exhaustive()
-    }
-}
-
-impl Debug for node::SandboxSpec {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        f.debug_struct("SandboxSpec").field("root", &self.root).finish_non_exhaustive()
-    }
-}
-
-impl Debug for node::StoredSnapshot {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        f.debug_struct("StoredSnapshot").field("prefix", &self.prefix).finish_non_exhaustive()
-    }
+redact! {
+    v1::EnvVar => name,
+    v1::MintActorJwtResponse => expire_time,
+    node::SandboxSpec => root,
+    node::StoredSnapshot => prefix,
+    loam::JoinToken => expire_time,
+    loam::JoinRequest => role,
 }

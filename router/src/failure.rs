@@ -8,6 +8,8 @@ use tonic::{Code, Status, body::Body};
 pub(crate) enum Failure {
     #[error("only users may call actors")]
     Forbidden,
+    #[error("actor {0} access denied")]
+    Denied(Ref),
     #[error("invalid actor reference: send the header `ate-target-actor: ATESPACE/NAME`")]
     NoTarget,
     #[error("CONNECT is not supported by this version of Loam")]
@@ -45,7 +47,7 @@ impl From<Failure> for Response<Body> {
         let mut response = Self::new(Body::new(format!("{failure}\n")));
         response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("text/plain; charset=utf-8"));
         *response.status_mut() = match failure {
-            Failure::Forbidden => StatusCode::FORBIDDEN,
+            Failure::Forbidden | Failure::Denied(_) => StatusCode::FORBIDDEN,
             Failure::NoTarget | Failure::NotFound(_) => StatusCode::NOT_FOUND,
             Failure::Connect => StatusCode::NOT_IMPLEMENTED,
             Failure::Unavailable(..) | Failure::Broken(..) => StatusCode::SERVICE_UNAVAILABLE,

@@ -4,18 +4,25 @@ use std::{sync::Arc, time::Duration};
 
 use http::{HeaderValue, Method, Request, Response, Uri, Version, header, request::Parts};
 use hyper::body::Incoming;
-use loam_identity::{Principal, Role};
+use loam_identity::{Caller, Visitor};
 use loam_proto::{CLAIM_HEADER, REFUSED_HEADER, Ref, chain};
 use tonic::body::Body;
 
-use crate::{TARGET_HEADER, failure::Failure, replay::Recording, routes::Routes};
+use crate::{TARGET_HEADER, admission::Admissions, failure::Failure, replay::Recording, routes::Routes};
 
 /// The pauses before each further attempt. The first refusal is the usual sign that the actor has gone to sleep.
 const BACKOFF_MILLIS: [u64; 8] = [0, 0, 20, 100, 400, 1000, 1500, 2000];
 
-pub(crate) async fn forward(routes: &Arc<Routes>, request: Request<Incoming>) -> Result<Response<Body>, Failure> {
+pub(crate) async fn forward(
+    routes: &Arc<Routes>,
+    admissions: &Arc<Admissions>,
+    request: Request<Incoming>,
+) -> Result<Response<Body>, Failure> {
     let (mut head, body) = request.into_parts();
+    let visitor = Visitor::of(&head.extensions).filter(|visitor| matches!(visitor.caller(), Ok(Caller::User(_))));
+    let user = visitor.and_then(|visitor| visitor.certificate.as_ref()).ok_or(Failure::Forbidden)?;
     let actor = target(&head)?;
+    admissions.check(user, &actor).await?;
     readdress(&mut head);
     head.extensions.clear();
     let body = Recording::new(body);
@@ -38,9 +45,6 @@ pub(crate) async fn forward(routes: &Arc<Routes>, request: Request<Incoming>) ->
 }
 
 fn target(head: &Parts) -> Result<Ref, Failure> {
-    if head.extensions.get::<Principal>().is_none_or(|caller| caller.role != Role::User) {
-        return Err(Failure::Forbidden);
-    }
     if head.method == Method::CONNECT {
         return Err(Failure::Connect);
     }

@@ -30,7 +30,7 @@ use loam_proto::{
     node::{Empty, Peer, WorkerInfo, report::Condition},
     v1::{ObjectRef, WorkerResources},
 };
-use tokio::net::TcpListener;
+use tokio::{net::TcpListener, sync::Notify};
 
 use self::{lease::Lease, pool::Pool, slot::Slot, slots::Slots};
 use crate::Driver;
@@ -56,6 +56,10 @@ struct Worker {
     lease: Lease,
     slots: Slots,
     pool: Pool,
+    /// The only one that may give it orders.
+    agent: String,
+    /// Rung when the API has been told to drain this worker.
+    drained: Notify,
 }
 
 /// Serves until `stop`, then has its actors suspended.
@@ -70,7 +74,7 @@ pub async fn run(
         id,
         attempt: u64::from(starts) << 32,
         worker: Some(Peer { name: config.credentials.principal.name.to_string(), address: config.address }),
-        agent: Some(config.agent),
+        agent: Some(config.agent.clone()),
         namespace: config.namespace,
         pool: config.pool,
         labels: config.labels,
@@ -82,12 +86,15 @@ pub async fn run(
         lease: Lease::default(),
         slots: Slots::new(config.capacity),
         pool: Pool::new(driver.clone()),
+        agent: config.agent.name,
+        drained: Notify::new(),
     });
 
     tokio::select! {
         never = loam_identity::serve(listener, config.credentials, ingress::service(worker.clone())) => match never {},
         never = lease::keep(&worker, &info) => match never {},
-        _ = stop.then(|()| join_all(worker.slots.drain().into_iter().map(|slot| worker.evict(slot)))) => {}
+        never = worker.drained.notified().then(|()| worker.evict_all()).then(|()| std::future::pending()) => never,
+        () = stop.then(|()| worker.evict_all()) => {}
     }
     worker.slots.stop_all().await;
     worker.pool.close();
@@ -97,6 +104,11 @@ pub async fn run(
 }
 
 impl Worker {
+    /// It takes no more actors either.
+    async fn evict_all(&self) {
+        join_all(self.slots.drain().into_iter().map(|slot| self.evict(slot))).await;
+    }
+
     /// Never gives an actor up. Whoever has lost patience can kill the worker.
     async fn evict(&self, slot: Arc<Slot>) {
         loop {

@@ -60,6 +60,8 @@ pub enum OpenError {
     OtherEngine { path: PathBuf, found: EngineKind },
     #[error("cannot join the cluster")]
     Join(#[from] AdminError),
+    #[error("this disk is new and founds no cluster, and no other server is named to join through")]
+    NobodyToJoin,
     #[error("the servers or disks that were named belong to different clusters")]
     OtherCluster,
     #[error("the cluster's other founders start from another backup, or from none; finish the restore, or begin again")]

@@ -46,8 +46,8 @@ pub struct Config {
     pub credentials: Credentials,
     /// This server and the others that it knows of. Those named on a cluster's first start are its founders.
     pub servers: Vec<Peer>,
-    /// The founding record: a directory that the founders share, and that outlives their disks.
-    pub founding: PathBuf,
+    /// The founding record: a directory that the founders share, and that outlives their disks. Without it, an empty disk can only join.
+    pub founding: Option<PathBuf>,
     /// Replicas of a range are spread over zones.
     pub zone: String,
     pub engine: EngineKind,

@@ -13,6 +13,7 @@ use std::{
 
 use bytes::Bytes;
 use futures::{Stream, TryStreamExt, stream};
+use itertools::Itertools;
 use loam_identity::Credentials;
 use loam_proto::{
     node::Peer,
@@ -277,6 +278,13 @@ impl Store {
             Some(member) => Leader::Elsewhere(self.peers.whereabouts(member)),
             None => Leader::Unknown,
         }
+    }
+
+    /// The other members that lead a range, as far as is known here.
+    pub fn other_leaders(&self) -> Vec<Peer> {
+        let view = self.peers.view.borrow();
+        let leaders = view.ranges.values().filter_map(|range| range.leader).filter(|&id| Some(id) != self.peers.me);
+        leaders.unique().filter_map(|id| Some(self.peers.whereabouts(view.member(id)?))).collect()
     }
 
     /// The ranges of atespaces that this member believes it leads.

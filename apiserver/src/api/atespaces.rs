@@ -1,11 +1,11 @@
 use loam_proto::{Name, v1};
 use loam_statestore::{Key, StoreError, Txn};
 
-use super::view;
+use super::{policies, view};
 use crate::{
     Server,
     error::{Error, Result},
-    model::{Meta, keys},
+    model::{Meta, Scope, keys},
     records::{Stored, encode},
     validate,
 };
@@ -47,12 +47,14 @@ impl Server {
             let txn = Txn::new(&name)
                 .if_unchanged(&meta.key, meta.revision)
                 .if_none_with_prefix(&Key::new(keys::ACTORS, &name, ""))
-                .if_none_with_prefix(&Key::new(keys::TEMPLATES, &name, ""));
-            match self.records.commit(txn.delete(&meta.key)).await {
+                .if_none_with_prefix(&Key::new(keys::TEMPLATES, &name, ""))
+                .if_none_with_prefix(&Key::new(keys::TAGS, &name, ""));
+            match self.records.commit(policies::remove(txn.delete(&meta.key), &Scope::Atespace(name.clone()))).await {
                 Ok(_) => return Ok(view::atespace(&name, &meta)),
                 Err(StoreError::Conflict(0)) => {}
                 Err(StoreError::Conflict(1)) => return Err(still_holds("actors")),
-                Err(StoreError::Conflict(_)) => return Err(still_holds("templates")),
+                Err(StoreError::Conflict(2)) => return Err(still_holds("templates")),
+                Err(StoreError::Conflict(_)) => return Err(still_holds("tags")),
                 Err(error) => return Err(error.into()),
             }
         }

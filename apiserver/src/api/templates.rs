@@ -1,13 +1,13 @@
 use std::sync::Arc;
 
-use loam_proto::{ImageRef, Ref, v1};
+use loam_proto::{IMPORTED_HOST, ImageRef, Ref, v1};
 use loam_statestore::{StoreError, Txn};
 
-use super::{atespaces, view};
+use super::{atespaces, tags, view};
 use crate::{
     Server,
-    error::{Error, Result},
-    model::{Blueprint, Chore, Golden, Meta, Proto, Template, keys},
+    error::{Error, Result, again_on_conflict},
+    model::{Blueprint, Chore, Golden, Meta, Proto, Tag, Template, keys},
     records::{Stored, encode},
     validate::{self, Violations},
 };
@@ -56,7 +56,7 @@ impl Server {
 
     async fn check_images(&self, spec: &v1::ActorTemplate) -> Result<()> {
         for image in spec.containers.iter().filter_map(|container| container.image.parse::<ImageRef>().ok()) {
-            if !self.bucket.has_blob(image.digest).await? {
+            if image.repository.starts_with(IMPORTED_HOST) && !self.bucket.has_blob(image.digest).await? {
                 return Err(Error::Precondition(format!(
                     "{image} is not in this cluster; bring it in with `loam image import`"
                 )));
@@ -85,20 +85,16 @@ impl Server {
     ) -> Result<v1::ActorTemplate> {
         let name = validate::scoped("actor_template", request.actor_template.as_ref())?;
         let expected = validate::expected(request.options)?;
-        let template = loop {
+        let deleted = again_on_conflict(|| async {
             let template = self.template(&name).await?;
             expected.check(&template.meta)?;
-            let mut txn = Txn::new(&name.atespace).if_unchanged(&template.key, template.revision).delete(&template.key);
-            if let Golden::Ready { snapshot, .. } = &template.golden {
-                txn = Chore::Release { snapshot: snapshot.clone(), holder: template.meta.uid }
-                    .add_to(txn, &name.atespace);
-            }
-            match self.records.commit(txn).await {
-                Ok(_) => break template.value,
-                Err(StoreError::Conflict(_)) => {}
-                Err(error) => return Err(error.into()),
-            }
-        };
+            let golden = self.records.find::<Tag>(keys::tag(&template.golden_name())).await?;
+            let golden =
+                golden.filter(|tag| tag.source == tag.name.name && matches!(template.golden, Golden::Ready { .. }));
+            self.records.commit(golden.iter().fold(template.removed(), tags::remove)).await?;
+            Ok(template.value)
+        });
+        let template = deleted.await?;
         if matches!(template.golden, Golden::Building | Golden::Failed(_)) {
             // The build's chore would get to it too, but the caller may delete the atespace next.
             self.remove_golden_actor(&name, template.meta.uid).await?;

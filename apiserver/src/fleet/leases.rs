@@ -68,6 +68,14 @@ impl Tenure {
         let latest = Renewal { id: registration.info.id.clone(), epoch, ..Default::default() };
         Self { registration, latest, heard: Instant::now(), condemned: false }
     }
+
+    fn is_of(&self, name: &str) -> bool {
+        self.registration.info.worker.as_ref().is_some_and(|worker| worker.name == name)
+    }
+}
+
+fn not_its_own() -> Error {
+    Status::permission_denied("another worker has that id").into()
 }
 
 impl Leases {
@@ -141,18 +149,16 @@ impl Leases {
     }
 
     fn lease(&self, epoch: u64) -> Lease {
-        Lease { epoch, millis: self.length.as_millis().try_into().unwrap_or(u64::MAX) }
+        Lease { epoch, millis: self.length.as_millis().try_into().unwrap_or(u64::MAX), drain: false }
     }
 
     /// A worker registers only once it has no sandbox left, so its earlier epoch ends at once.
     pub async fn register(&self, info: WorkerInfo) -> Result<Lease> {
         let reign = self.reign()?;
         let _writing = reign.writing.lock().await;
-        let name = |info: &WorkerInfo| info.worker.clone().unwrap_or_default().name;
+        let name = info.worker.clone().unwrap_or_default().name;
         match reign.tenures.lock().get(&info.id).map(|tenure| (&*tenure.registration.info, tenure)) {
-            Some((known, _)) if name(known) != name(&info) => {
-                return Err(Status::permission_denied("another worker has that id").into());
-            }
+            Some((_, tenure)) if !tenure.is_of(&name) => return Err(not_its_own()),
             Some((known, tenure)) if known.attempt == info.attempt && !tenure.condemned => {
                 return Ok(self.lease(tenure.latest.epoch));
             }
@@ -171,6 +177,7 @@ impl Leases {
     pub async fn renew(&self, renewal: Renewal) -> Result<Lease> {
         let (reign, epoch) = (self.confirmed_reign().await?, renewal.epoch);
         match reign.tenures.lock().get_mut(&renewal.id) {
+            Some(tenure) if !tenure.is_of(&renewal.sender) => Err(not_its_own()),
             Some(tenure) if tenure.latest.epoch == epoch && !tenure.condemned => {
                 (tenure.latest, tenure.heard) = (renewal, Instant::now());
                 Ok(self.lease(epoch))
@@ -180,7 +187,11 @@ impl Leases {
     }
 
     pub async fn leave(&self, worker: &Renewal) -> Result<()> {
-        self.revoke(&*self.reign()?, worker).await
+        let reign = self.reign()?;
+        if reign.tenures.lock().get(&worker.id).is_some_and(|tenure| !tenure.is_of(&worker.sender)) {
+            return Err(not_its_own());
+        }
+        self.revoke(&reign, worker).await
     }
 
     async fn revoke(&self, reign: &Reign, worker: &Renewal) -> Result<()> {

@@ -4,7 +4,7 @@ use itertools::Itertools;
 use loam_proto::v1::{ActorSandboxRuntime, Resources, WorkerResources};
 
 use super::roster::Worker;
-use crate::model::Origin;
+use crate::model::{Duty, Origin};
 
 pub(super) struct Needs<'a> {
     /// The template's and the actor's. A key that they give different values can match no worker.
@@ -19,7 +19,7 @@ pub(super) struct Needs<'a> {
 
 #[derive(Debug, PartialEq, thiserror::Error)]
 pub(crate) enum NoPlace {
-    #[error("no worker has room for the actor: there are no workers; start one")]
+    #[error("no worker has room for the actor: none is available; start one")]
     NoWorkers,
     #[error("no worker has room for the actor: none has the labels {0}; start one that has, or change the selector")]
     NoMatch(String),
@@ -41,7 +41,7 @@ pub(super) fn rank<'w>(mut workers: Vec<&'w Worker>, needs: &Needs<'_>) -> Resul
         workers.retain(|worker| wanted(worker));
         !workers.is_empty()
     };
-    if !keep(&|worker| !worker.draining) {
+    if !keep(&|worker| !worker.leaving && worker.duty == Duty::Available) {
         return Err(NoPlace::NoWorkers);
     }
     if !keep(&|worker| needs.labels.iter().all(|(key, value)| worker.info.labels.get(key) == Some(value))) {
@@ -112,7 +112,15 @@ mod tests {
             ..Default::default()
         };
         let allocated = (0..actors).fold(WorkerResources::default(), |sum, _| sum.with(&LIMITS));
-        Worker { info, epoch: 1, allocated, draining: false, silent: false, registered: SystemTime::UNIX_EPOCH }
+        Worker {
+            info,
+            epoch: 1,
+            allocated,
+            leaving: false,
+            duty: Duty::Available,
+            silent: false,
+            registered: SystemTime::UNIX_EPOCH,
+        }
     }
 
     fn needs() -> Needs<'static> {

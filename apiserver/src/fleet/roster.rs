@@ -5,7 +5,7 @@ use std::{
     collections::{BTreeMap, HashSet},
     convert::Infallible,
     sync::Arc,
-    time::{Duration, SystemTime},
+    time::{Duration, Instant, SystemTime},
 };
 
 use loam_proto::{
@@ -13,6 +13,7 @@ use loam_proto::{
     v1::WorkerResources,
 };
 use loam_statestore::Partition;
+use parking_lot::Mutex;
 use rand::seq::SliceRandom;
 use tokio::{sync::watch, time::timeout};
 use tonic::Code;
@@ -21,7 +22,7 @@ use super::placement::{Needs, NoPlace, rank};
 use crate::{
     Server,
     error::Result,
-    model::{Actor, Blueprint, Claim, Proto, keys},
+    model::{Actor, Blueprint, Claim, Duty, Proto, keys},
 };
 
 const REFRESH_EVERY: Duration = Duration::from_secs(1);
@@ -33,7 +34,9 @@ pub(crate) struct Worker {
     pub info: WorkerInfo,
     pub epoch: u64,
     pub allocated: WorkerResources,
-    pub draining: bool,
+    /// It has been told to stop.
+    pub leaving: bool,
+    pub duty: Duty,
     pub silent: bool,
     pub registered: SystemTime,
 }
@@ -42,19 +45,23 @@ pub(crate) struct Worker {
 type Workers = Arc<BTreeMap<u64, Worker>>;
 
 #[derive(Default)]
-pub(crate) struct Roster(watch::Sender<Workers>);
+pub(crate) struct Roster {
+    workers: watch::Sender<Workers>,
+    /// When the reading of `workers` began. A slow one must not undo a later one.
+    as_of: Mutex<Option<Instant>>,
+}
 
 impl Roster {
     pub fn has(&self, epoch: u64) -> bool {
-        self.0.borrow().contains_key(&epoch)
+        self.workers.borrow().contains_key(&epoch)
     }
 
     pub fn workers(&self) -> Workers {
-        self.0.borrow().clone()
+        self.workers.borrow().clone()
     }
 
     pub fn subscribe(&self) -> watch::Receiver<Workers> {
-        self.0.subscribe()
+        self.workers.subscribe()
     }
 }
 
@@ -65,7 +72,8 @@ impl From<RosterEntry> for Worker {
             info: entry.info.unwrap_or_default(),
             epoch: latest.epoch,
             allocated: latest.allocated.unwrap_or_default(),
-            draining: latest.draining,
+            leaving: latest.draining,
+            duty: Duty::Available,
             silent: entry.silent,
             registered: SystemTime::UNIX_EPOCH + Duration::from_millis(entry.registered_unix_millis.unsigned_abs()),
         }
@@ -88,10 +96,33 @@ impl Server {
     pub(crate) async fn refresh_roster(&self) -> Result<Workers> {
         let there =
             |mut leader: crate::leader::Client, _| async move { Ok(leader.get_roster(Empty {}).await?.into_inner()) };
-        let roster = self.at_leader(Partition::SYSTEM, |_| async { self.leases.roster() }, there).await?;
-        let workers: Workers = Arc::new(roster.workers.into_iter().map(Worker::from).map(|w| (w.epoch, w)).collect());
-        self.roster.0.send_replace(workers.clone());
+        let (began, roster) =
+            (Instant::now(), self.at_leader(Partition::SYSTEM, |_| async { self.leases.roster() }, there));
+        let (roster, mut records) = tokio::try_join!(roster, self.worker_records())?;
+        let as_told = |mut worker: Worker| {
+            if let Some(record) = records.remove(&worker.info.id) {
+                (worker.duty, worker.info.labels) = (record.duty, record.value.labels.unwrap_or(worker.info.labels));
+            }
+            (worker.epoch, worker)
+        };
+        let workers: Workers = Arc::new(roster.workers.into_iter().map(Worker::from).map(as_told).collect());
+        let mut as_of = self.roster.as_of.lock();
+        if *as_of < Some(began) {
+            *as_of = Some(began);
+            self.roster.workers.send_replace(workers.clone());
+        }
         Ok(workers)
+    }
+
+    /// Has every server that places actors read the roster again. One that misses this does so within a second.
+    pub(crate) async fn announce_roster(&self) {
+        let others = self
+            .records
+            .other_leaders()
+            .into_iter()
+            .map(async |peer| crate::leader::Client::new(self.servers.to(&peer)).refresh_roster(Empty {}).await);
+        let all = async { tokio::join!(self.refresh_roster(), futures::future::join_all(others)) };
+        let _ = timeout(REFRESH_EVERY, all).await;
     }
 
     pub(crate) async fn is_revoked(&self, claim: &Claim) -> Result<bool> {
@@ -113,8 +144,8 @@ impl Server {
         let needs = Needs {
             labels: blueprint.selector().into_iter().chain(actor.selector.clone()).collect(),
             limits: blueprint.limits(),
-            runtime: snapshot.and_then(|snapshot| snapshot.memory.as_deref()),
-            near: snapshot.filter(|snapshot| snapshot.lender.is_none()).map(|snapshot| &snapshot.origin),
+            runtime: actor.memory(),
+            near: snapshot.filter(|snapshot| snapshot.tag.is_none()).map(|snapshot| &snapshot.origin),
             avoid: tried,
         };
         let known = self.roster.workers();

@@ -8,7 +8,7 @@ use std::{
 use loam_proto::{
     Ref, chain,
     node::{
-        Encoded, ReopenOrder, SaveOrder, WakeOrder, agent_client::AgentClient, verdict::Verdict,
+        Encoded, ReopenOrder, SaveOrder, StoredSnapshot, WakeOrder, agent_client::AgentClient, verdict::Verdict,
         worker_client::WorkerClient,
     },
 };
@@ -64,6 +64,12 @@ impl Server {
 
     pub(crate) async fn actor(&self, name: &Ref) -> Result<Stored<Actor>> {
         self.records.find(keys::actor(name)).await?.ok_or_else(|| Error::NotFound("actor", name.to_string()))
+    }
+
+    pub(crate) async fn blueprint(&self, actor: &Actor) -> Result<Blueprint> {
+        let found = self.records.find(keys::blueprint(&actor.name.atespace, actor.template_uid)).await?;
+        // It goes only after the last actor that used it.
+        found.map(|stored| stored.value).ok_or_else(|| Error::NotFound("actor", actor.name.to_string()))
     }
 
     fn agent_of(&self, claim: &Claim) -> AgentClient<Channel> {
@@ -138,11 +144,17 @@ impl<'s> Drive<'s> {
                 Change::Erase => None,
             };
             let erasing = state.is_none();
-            match drive.write(state).await {
+            let written = if beginning { drive.write(state).await } else { drive.write_outcome(state).await };
+            match written {
                 Ok(()) if !erasing => drive.begun |= beginning,
                 Ok(()) if matches!(errand.intent, Intent::Delete(..)) => break,
                 Ok(()) => return Err(Error::NotFound("actor", errand.actor.to_string())),
-                Err(Error::Store(StoreError::Conflict(_))) => drive.reload().await?,
+                Err(Error::Store(StoreError::Conflict(_))) => {
+                    drive.reload().await?;
+                    if let (Intent::Delete(_, expected), true) = (&errand.intent, beginning) {
+                        expected.check(&drive.actor.meta)?;
+                    }
+                }
                 Err(error) => return Err(error),
             }
         }
@@ -169,7 +181,9 @@ impl<'s> Drive<'s> {
         let (server, route) = (self.server, Some(claim.route()));
         let answer = match step {
             Step::Start => {
-                let snapshot = self.actor.state.snapshot.as_ref().map(Into::into);
+                let memory = self.actor.memory().is_some();
+                let snapshot =
+                    self.actor.state.snapshot.as_ref().map(|saved| StoredSnapshot { memory, ..saved.into() });
                 let template = Some(self.blueprint().await?.spec.0.clone());
                 server.agent_of(claim).wake(WakeOrder { route, template, snapshot }).await
             }
@@ -215,6 +229,9 @@ impl<'s> Drive<'s> {
             return Err(self.give_up());
         }
         let blueprint = self.blueprint().await?.clone();
+        if let Some(feature) = blueprint.unsupported() {
+            return Err(Error::Unsupported(feature));
+        }
         let placed = self.server.reserve(&self.actor, &blueprint, &self.tried).await;
         // Why the resume failed on a worker says more than that there is no other.
         let claim = placed.map_err(|nowhere| self.setback.take().unwrap_or(nowhere))?;
@@ -236,16 +253,39 @@ impl<'s> Drive<'s> {
         let prefix = if blueprint.location.is_empty() { own } else { format!("{}/{own}", blueprint.location) };
         let memory = claim.worker.runtime.clone().filter(|_| blueprint.keeps_memory()).map(Proto);
         let bundle = Bundle { prefix, key: BundleKey::generate() };
-        Ok(Snapshot { id, generation: 0, cluster, bundle, memory, origin: claim.origin(), lender: None })
+        Ok(Snapshot {
+            id,
+            generation: 0,
+            cluster,
+            bundle,
+            memory,
+            origin: claim.origin(),
+            template: self.actor.template_uid,
+            tag: None,
+            lender: None,
+        })
     }
 
     async fn blueprint(&mut self) -> Result<&Blueprint> {
-        if self.blueprint.is_none() {
-            let key = keys::blueprint(&self.actor.name.atespace, self.actor.template_uid);
-            self.blueprint = self.server.records.find(key).await?.map(|stored| stored.value);
+        let blueprint = match self.blueprint.take() {
+            Some(known) => known,
+            None => self.server.blueprint(&self.actor).await?,
+        };
+        Ok(self.blueprint.insert(blueprint))
+    }
+
+    /// Writes what a node has said. An update that has come between is no reason to ask the node again.
+    async fn write_outcome(&mut self, state: Option<State>) -> Result<()> {
+        loop {
+            let (before, written) = (self.actor.state.clone(), self.write(state.clone()).await);
+            if !matches!(written, Err(Error::Store(StoreError::Conflict(_)))) {
+                return written;
+            }
+            self.reload().await?;
+            if self.actor.state != before {
+                return written;
+            }
         }
-        // It goes only after the last actor that used it.
-        self.blueprint.as_ref().ok_or_else(|| Error::NotFound("actor", self.actor.name.to_string()))
     }
 
     async fn write(&mut self, state: Option<State>) -> Result<()> {
@@ -256,12 +296,14 @@ impl<'s> Drive<'s> {
 
         let phase = new.as_ref().map(|new| &new.state.phase);
         match (&old.state.phase, phase, &written) {
-            (Phase::Suspending(claim, _), Some(Phase::Suspended), Ok(_))
-            | (
+            (Phase::Suspending(claim, _), Some(Phase::Suspended), Ok(_)) => server.dismiss(claim).await,
+            (
                 Phase::Suspended,
                 Some(Phase::Resuming(claim)),
                 Err(StoreError::Conflict(_) | StoreError::Unavailable),
             ) => {
+                // The worker is not to blame.
+                self.tried.pop();
                 server.dismiss(claim).await;
             }
             _ => {}
@@ -284,6 +326,7 @@ impl<'s> Drive<'s> {
         if current.meta.uid != self.actor.meta.uid {
             return Err(Error::NotFound("actor", current.name.to_string()));
         }
+        self.blueprint.take_if(|_| current.template_uid != self.actor.template_uid);
         self.actor = current;
         Ok(())
     }

@@ -13,11 +13,12 @@ pub(crate) fn rewrite(txn: Txn, old: &Stored<Actor>, new: Option<&Actor>) -> Txn
     let mut txn = txn.if_unchanged(&old.key, old.revision);
     txn = match new {
         Some(new) => txn.put(&old.key, encode(new)),
-        None => {
-            let txn = txn.delete(&old.key).delete(&keys::blueprint_use(&name.atespace, old.template_uid, &name.name));
-            Chore::DropBlueprint(old.template_uid).add_to(txn, &name.atespace)
-        }
+        None => txn.delete(&old.key).delete(&keys::egress(name)),
     };
+    if new.is_none_or(|new| new.template_uid != old.template_uid) {
+        txn = txn.delete(&keys::blueprint_use(&name.atespace, old.template_uid, &name.name));
+        txn = Chore::DropBlueprint(old.template_uid).add_to(txn, &name.atespace);
+    }
 
     txn = match (old.state.phase.claim(), new.and_then(|new| new.state.phase.claim())) {
         (None, Some(claim)) => txn.put(&keys::claim(name), encode(&claim.id.epoch)),

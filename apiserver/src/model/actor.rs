@@ -19,6 +19,7 @@ pub(crate) struct Actor {
     /// Names the actor's blueprint, which outlives the template.
     pub template_uid: Uuid,
     pub selector: Labels,
+    pub source_tag: Option<Ref>,
     pub state: State,
 }
 
@@ -83,6 +84,10 @@ pub(crate) struct Snapshot {
     /// The runtime that saved its memory. Without one, it holds volumes only.
     pub memory: Option<Proto<ActorSandboxRuntime>>,
     pub origin: Origin,
+    /// The uid of the template that it was taken under. Under another, only its volumes count.
+    pub template: Uuid,
+    /// The uid of the tag that it belongs to, or came from.
+    pub tag: Option<Uuid>,
     /// If it is shared, the atespace in which the holds on it are kept.
     pub lender: Option<Name>,
 }
@@ -93,6 +98,13 @@ pub(crate) struct Origin {
     pub node: String,
     pub worker: String,
     pub epoch: u64,
+}
+
+impl Actor {
+    /// The runtime whose memory the next resume restores.
+    pub fn memory(&self) -> Option<&ActorSandboxRuntime> {
+        self.state.snapshot.as_ref().filter(|snapshot| snapshot.template == self.template_uid)?.memory.as_deref()
+    }
 }
 
 impl Phase {

@@ -1,10 +1,10 @@
-use loam_proto::{Name, Ref};
+use loam_proto::Name;
 use loam_statestore::{Key, Txn};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{Snapshot, keys};
-use crate::records::encode;
+use crate::{records::encode, sharing::Holder};
 
 /// Work that a write leaves behind. It is stored by that same write, so no crash can lose it, and can be done twice.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -20,13 +20,12 @@ pub(crate) enum Chore {
     },
     /// The suspend that named this snapshot failed, but its upload may still be running.
     Abandon(Box<Snapshot>),
-    /// A hold was taken for an actor of another atespace, whose creation may yet fail.
+    /// A hold was taken for an actor or tag of another atespace, whose creation may yet fail.
     CheckHold {
         snapshot: Box<Snapshot>,
-        actor: Ref,
-        uid: Uuid,
+        holder: Holder,
     },
-    /// An actor that used this blueprint is gone.
+    /// An actor no longer uses this blueprint.
     DropBlueprint(Uuid),
 }
 
@@ -36,7 +35,7 @@ impl Chore {
             Self::BuildGolden { uid, .. } => format!("golden/{uid}"),
             Self::Release { snapshot, holder } => format!("release/{}/{holder}", snapshot.id),
             Self::Abandon(snapshot) => format!("abandon/{}", snapshot.id),
-            Self::CheckHold { uid, .. } => format!("hold/{uid}"),
+            Self::CheckHold { holder, .. } => format!("hold/{}", holder.uid),
             Self::DropBlueprint(uid) => format!("blueprint/{uid}"),
         };
         txn.put(&Key::new(keys::CHORES, atespace, name), encode(self))

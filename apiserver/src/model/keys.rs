@@ -4,6 +4,8 @@ use loam_proto::{Name, Ref};
 use loam_statestore::{Key, Partition, Table};
 use uuid::Uuid;
 
+use super::Scope;
+
 /// No name; `Meta`.
 pub const ATESPACES: Table = Table::new(0);
 /// The template's name; `Template`.
@@ -26,6 +28,48 @@ pub const WORKERS: Table = Table::new(8);
 const REIGN: Table = Table::new(9);
 /// No name; nothing. Writing it stops every creation in progress that borrows from another atespace.
 const FENCES: Table = Table::new(10);
+/// The tag's name; `Tag`.
+pub const TAGS: Table = Table::new(11);
+/// The actor's name; `Egress`.
+const EGRESS: Table = Table::new(12);
+/// In the system's partition too: no name, `Policy`; and `stamp`, nothing, which is written with it.
+const POLICIES: Table = Table::new(13);
+/// In the system's partition: the worker's id; `WorkerRecord`.
+pub const WORKER_RECORDS: Table = Table::new(14);
+/// In the system's partition: no name; `Keyring`.
+pub const KEYRING: Table = Table::new(15);
+/// In the system's partition: the hash of a join token's secret; `Invitation`.
+pub const INVITATIONS: Table = Table::new(16);
+
+pub fn tag(name: &Ref) -> Key {
+    Key::new(TAGS, &name.atespace, &*name.name)
+}
+
+pub fn egress(actor: &Ref) -> Key {
+    Key::new(EGRESS, &actor.atespace, &*actor.name)
+}
+
+pub fn policy(scope: &Scope) -> Key {
+    Key::new(POLICIES, scope, "")
+}
+
+pub fn policy_stamp(scope: &Scope) -> Key {
+    Key::new(POLICIES, scope, "stamp")
+}
+
+/// With an empty `id`, the prefix of them all.
+pub fn worker_record(id: &str) -> Key {
+    Key::new(WORKER_RECORDS, Partition::SYSTEM, id)
+}
+
+pub fn keyring() -> Key {
+    Key::new(KEYRING, Partition::SYSTEM, "")
+}
+
+/// With an empty `hash`, the prefix of them all.
+pub fn invitation(hash: &str) -> Key {
+    Key::new(INVITATIONS, Partition::SYSTEM, hash)
+}
 
 pub fn fence(atespace: &Name) -> Key {
     Key::new(FENCES, atespace, "")

@@ -6,7 +6,7 @@ use loam_proto::{
 };
 use serde::{Deserialize, Serialize};
 
-use super::{Labels, Meta, Proto, Snapshot};
+use super::{Labels, Meta, Proto};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Template {
@@ -29,11 +29,32 @@ pub(crate) struct Blueprint {
 pub(crate) enum Golden {
     Disabled,
     Building,
-    Ready { snapshot: Box<Snapshot>, taken: SystemTime },
+    /// Its tag has been made, and may have been deleted since.
+    Ready {
+        taken: SystemTime,
+    },
     Failed(String),
 }
 
+impl Template {
+    /// Of its golden actor, and then of its golden tag.
+    pub fn golden_name(&self) -> Ref {
+        Ref { atespace: self.name.atespace.clone(), name: self.meta.uid.into() }
+    }
+}
+
 impl Blueprint {
+    /// What it asks for that no worker can do. Running without it would lose the user's data or promises.
+    pub fn unsupported(&self) -> Option<&'static str> {
+        let fidelity = self.spec.snapshot_config.as_ref().map(|config| config.preferred_fidelity());
+        let features = [
+            (self.spec.containers.len() > 1, "more than one container"),
+            (self.spec.volumes.iter().any(|volume| volume.durable_dir.is_none()), "a volume other than durable_dir"),
+            (fidelity == Some(SnapshotFidelity::Rootfs), "SNAPSHOT_FIDELITY_ROOTFS"),
+        ];
+        features.into_iter().find_map(|(used, feature)| used.then_some(feature))
+    }
+
     pub fn limits(&self) -> Resources {
         self.spec.resources.and_then(|resources| resources.limits).unwrap_or_default()
     }

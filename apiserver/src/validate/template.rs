@@ -1,15 +1,10 @@
 //! A template's rules and defaults.
 
-use std::{collections::HashSet, fmt::Display, path::Path};
+use std::path::Path;
 
-use itertools::Itertools;
-use loam_proto::{
-    ImageRef,
-    v1::{ActorTemplate, Container, GoldenSnapshotMode, SnapshotConfig, SnapshotFidelity, Volume, WakeupProbe},
-};
+use loam_proto::v1::{ActorTemplate, Container, GoldenSnapshotMode, SnapshotFidelity, Volume, WakeupProbe};
 
-use super::{Violations, name, selector};
-use crate::error::{Error, Result};
+use super::{Violations, egress_rules, known, name, selector, volume::is_clean};
 
 const AT: &str = "actor_template";
 const GRANTABLE: [&str; 12] = [
@@ -28,14 +23,14 @@ const GRANTABLE: [&str; 12] = [
 ];
 
 /// The template as it is stored: with its defaults, and without metadata or status.
-pub(crate) fn template(given: ActorTemplate) -> Result<ActorTemplate> {
+pub(crate) fn template(given: ActorTemplate) -> Result<ActorTemplate, Violations> {
     let mut spec = ActorTemplate { metadata: None, status: None, ..given };
     fill_defaults(&mut spec);
     check(&spec)?;
-    match unsupported(&spec) {
-        Some(feature) => Err(Error::Unsupported(feature)),
-        None => Ok(spec),
+    if let Some(policy) = &mut spec.golden_egress_policy {
+        policy.rules = egress_rules(&format!("{AT}.golden_egress_policy"), std::mem::take(&mut policy.rules))?;
     }
+    Ok(spec)
 }
 
 fn fill_defaults(spec: &mut ActorTemplate) {
@@ -54,38 +49,18 @@ fn fill_defaults(spec: &mut ActorTemplate) {
     }
 }
 
-/// Valid in the API, but refused here, since running without it would lose the user's data or promises.
-fn unsupported(spec: &ActorTemplate) -> Option<&'static str> {
-    let rootfs = |config: &SnapshotConfig| config.preferred_fidelity() == SnapshotFidelity::Rootfs;
-    let features = [
-        (spec.containers.len() > 1, "more than one container"),
-        (spec.volumes.iter().any(|volume| volume.durable_dir.is_none()), "a volume other than durable_dir"),
-        (spec.snapshot_config.as_ref().is_some_and(rootfs), "SNAPSHOT_FIDELITY_ROOTFS"),
-        (spec.golden_egress_policy.is_some(), "golden_egress_policy"),
-    ];
-    features.into_iter().find_map(|(used, feature)| used.then_some(feature))
-}
-
 fn check(spec: &ActorTemplate) -> Result<(), Violations> {
     let mut found = Violations::default();
     found.note(selector(&format!("{AT}.worker_selector"), spec.worker_selector.as_ref()));
 
-    found.require(!spec.containers.is_empty(), format_args!("{AT}.containers"), "Required value");
-    for (path, container) in found.items(format_args!("{AT}.containers"), &spec.containers, 10, |c| &c.name) {
+    for (path, container) in found.some_items(format_args!("{AT}.containers"), &spec.containers, 10, |c| &c.name) {
         found.container(&path, container, &spec.volumes);
     }
     for (path, volume) in found.items(format_args!("{AT}.volumes"), &spec.volumes, 32, |volume| &volume.name) {
-        found.note(name(format_args!("{path}.name"), &volume.name));
-        let sources = [
-            volume.durable_dir.is_some(),
-            volume.external.is_some(),
-            volume.system_info.is_some(),
-            volume.image.is_some(),
-        ];
-        let rule = "must have exactly one of durable_dir, external, system_info and image";
-        found.require(sources.into_iter().filter(|&set| set).count() == 1, path, rule);
+        found.volume(&path, volume);
     }
 
+    found.note(super::required(&format!("{AT}.resources"), spec.resources));
     let limits = spec.resources.and_then(|resources| resources.limits).unwrap_or_default();
     let path = format!("{AT}.resources.limits");
     found.require(
@@ -96,10 +71,14 @@ fn check(spec: &ActorTemplate) -> Result<(), Violations> {
     found.require(limits.memory_bytes > 0, format_args!("{path}.memory_bytes"), "must be above 0");
 
     let (config, path) = (spec.snapshot_config.clone().unwrap_or_default(), format!("{AT}.snapshot_config"));
-    let known = SnapshotFidelity::try_from(config.preferred_fidelity).is_ok();
-    found.require(known, format_args!("{path}.preferred_fidelity"), "Unsupported value");
-    let known = GoldenSnapshotMode::try_from(config.golden_snapshot_config.unwrap_or_default().mode).is_ok();
-    found.require(known, format_args!("{path}.golden_snapshot_config.mode"), "Unsupported value");
+    found.note(known::<SnapshotFidelity>(&format!("{path}.preferred_fidelity"), config.preferred_fidelity));
+    let mode = config.golden_snapshot_config.unwrap_or_default().mode;
+    let mode = found.note(known(&format!("{path}.golden_snapshot_config.mode"), mode));
+    if let Some(policy) = &spec.golden_egress_policy {
+        let rule = "Forbidden: there is to be no golden snapshot";
+        found.require(mode != Some(GoldenSnapshotMode::Disabled), format_args!("{AT}.golden_egress_policy"), rule);
+        found.require(!policy.rules.is_empty(), format_args!("{AT}.golden_egress_policy.rules"), "Required value");
+    }
     found.require(
         config.storage_location.len() <= 1024,
         format_args!("{path}.storage_location"),
@@ -109,29 +88,9 @@ fn check(spec: &ActorTemplate) -> Result<(), Violations> {
 }
 
 impl Violations {
-    /// Checks a list's length and that its keys are unique. Gives each item that is worth a look, with its path.
-    fn items<'i, T>(
-        &mut self,
-        path: impl Display,
-        items: &'i [T],
-        most: usize,
-        key: fn(&T) -> &String,
-    ) -> Vec<(String, &'i T)> {
-        self.require(items.len() <= most, &path, format_args!("Too many: at most {most}"));
-        let listed =
-            items.iter().take(most).enumerate().map(|(index, item)| (format!("{path}[{index}]"), item)).collect_vec();
-        let mut seen = HashSet::new();
-        for (path, item) in &listed {
-            self.require(seen.insert(key(item)), path, "Duplicate value");
-        }
-        listed
-    }
-
     fn container(&mut self, at: &str, container: &Container, volumes: &[Volume]) {
         self.note(name(format_args!("{at}.name"), &container.name));
-        let (image, path) = (&container.image, format!("{at}.image"));
-        self.require(image.len() <= 512, &path, "Too long: at most 512");
-        self.note(image.parse::<ImageRef>().map_err(|rule| Self::invalid(&path, image, rule)));
+        self.image(&format!("{at}.image"), &container.image);
 
         for (field, words) in [("command", &container.command), ("args", &container.args)] {
             let fits = words.len() <= 64 && words.iter().all(|word| word.len() <= 4096 && !word.contains('\0'));
@@ -201,10 +160,8 @@ impl Violations {
             );
 
             let (target, path) = (&mount.mount_path, format!("{path}.mount_path"));
-            let clean = target
-                .strip_prefix('/')
-                .is_some_and(|rest| rest.split('/').all(|part| !["", ".", ".."].contains(&part)));
-            let plain = target.len() <= 4096 && !target.contains(|c: char| c == ':' || c.is_control());
+            let clean = target.strip_prefix('/').is_some_and(is_clean);
+            let plain = target.len() <= 4096 && !target.contains(':');
             self.require_valid(
                 clean && plain,
                 &path,

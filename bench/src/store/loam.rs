@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use futures::future::try_join_all;
 use itertools::Itertools;
-use loam_identity::{Authority, Credentials, Principal, Role};
+use loam_identity::{Authority, Credentials, Role, Subject};
 use loam_statestore::{EngineKind, Key, Store, StoreError, Table, Txn};
 use rustix::process::Signal;
 use tempfile::TempDir;
@@ -46,7 +46,7 @@ impl Loam {
         let authority = Authority::open(&dir.path().join("ca.pem"))?;
         let issue = |role, name: &str| {
             let tls = dir.path().join(name).join("tls");
-            anyhow::Ok(authority.issue(&Principal { role, name: name.parse()? }, &["127.0.0.1"], &tls)?)
+            anyhow::Ok(authority.issue(&Subject::new(role, name.parse()?), &tls)?)
         };
         let addresses = free_addresses::<3>()?.map(|address| address.to_string());
         let peers = NAMES.iter().zip(&addresses).map(|(name, address)| format!("{name}={address}")).join(",");
@@ -61,7 +61,7 @@ impl Loam {
             Process::start(command, log(name), Signal::KILL)
         };
         let servers: Vec<_> = NAMES.into_iter().zip(&addresses).map(serve).try_collect()?;
-        let credentials = issue(Role::User, "bench")?.load()?;
+        let credentials = issue(Role::User, "admin")?.load()?;
         let store = eventually(&servers, async || Ok(Store::connect(&credentials, &addresses).await?)).await?;
         let elections = Elections::count(store.clone(), NAMES.map(log).into());
         let this = Self { servers, credentials, addresses, store, elections, _dir: dir };

@@ -33,6 +33,8 @@ impl Proxy {
     pub async fn run(self, client: Client) -> Result<()> {
         let listener = loam_identity::listen((Ipv4Addr::LOCALHOST, self.port).into()).await;
         let listener = listener.map_err(|error| anyhow!("{}; choose another with --port", chain(&error)))?;
+        client.credentials()?;
+        client.keep_certificate_fresh();
         eprintln!("Proxying http://{} to the router", listener.local_addr()?);
         loop {
             let (connection, _) = listener.accept().await?;

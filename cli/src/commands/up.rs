@@ -6,13 +6,13 @@ use std::{
 use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, value_parser};
 use loam_identity::Role;
-use loam_proto::v1::WorkerState;
 use loam_snapshot::Bucket;
 use loam_statestore::EngineKind;
 
 use super::{RunscOption, label};
 use crate::{
     Client,
+    access::AccessOptions,
     backups::{self, ScheduleOptions},
     local::{self, Layout, Shape, Supervisor, WorkerLabel},
     prerequisites, settings,
@@ -56,6 +56,20 @@ pub(super) struct Up {
     pub backups: ScheduleOptions,
     #[command(flatten)]
     runsc: RunscOption,
+    /// How long the roles' certificates last, such as 1h; they renew by themselves [default: 24h]
+    #[arg(long, value_name = "DURATION", value_parser = certificate_lifetime)]
+    certificate_lifetime: Option<Duration>,
+    #[command(flatten)]
+    access: AccessOptions,
+}
+
+fn certificate_lifetime(text: &str) -> Result<Duration> {
+    let lifetime = humantime::parse_duration(text)?;
+    ensure!(
+        (Duration::from_secs(10)..=loam_identity::Subject::LONGEST_LIFETIME).contains(&lifetime),
+        "expected 10s to 366d"
+    );
+    Ok(lifetime)
 }
 
 fn worker_label(text: &str) -> Result<WorkerLabel, &'static str> {
@@ -98,8 +112,12 @@ impl Up {
         shape.save(&layout)?;
 
         let began = SystemTime::now();
-        let mut supervisor = Supervisor::start(&layout, local::prepare(&layout, &shape, &self.extras(restore))?);
+        let mut supervisor = Supervisor::start(
+            &layout,
+            local::prepare(&layout, &shape, &self.extras(restore), self.certificate_lifetime)?,
+        );
         let client = Client::load(&layout.settings())?;
+        client.keep_certificate_fresh();
         let started = tokio::select! {
             () = ready(&client, &layout, &shape, began) => Ok(true),
             () = signals.next() => Ok(false),
@@ -167,6 +185,7 @@ impl Up {
             let (backup_to, backup_key) = (Some(Bucket::url_for(location)?), Some(std::path::absolute(key)?));
             shape.backups = Some(ScheduleOptions { backup_to, backup_key, ..self.backups });
         }
+        shape.access = self.access.clone().over(shape.access)?;
         shape.choose_ports(self.port)?;
         Ok(shape)
     }
@@ -183,11 +202,12 @@ async fn ready(client: &Client, layout: &Layout, shape: &Shape, began: SystemTim
         // Workers that were killed along with an earlier run are still listed.
         let serving = client.workers().await?.into_iter().filter(|worker| {
             let registered =
-                worker.metadata.as_ref().and_then(|metadata| SystemTime::try_from(metadata.create_time?).ok());
+                worker.metadata.as_ref().and_then(|metadata| SystemTime::try_from(metadata.update_time?).ok());
             registered.is_some_and(|at| at + Duration::from_millis(1) >= began)
-                && worker.status.as_ref().is_some_and(|status| status.state() == WorkerState::Active)
+                && worker.status.as_ref().is_some_and(|status| status.registered_epoch > 0)
         });
-        ensure!(serving.count() == usize::from(shape.workers));
+        let serving: Vec<_> = serving.map(|worker| worker.worker_pod).collect();
+        ensure!((0..shape.workers).all(|number| serving.contains(&format!("worker-{number}"))));
         ensure!(shape.all_ports_answer(layout).await);
         Ok(())
     };

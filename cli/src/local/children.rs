@@ -1,13 +1,17 @@
 //! Gives each child of `loam up` its certificate and its command line, and the admin a `config.yaml`.
 
-use std::fmt::Display;
+use std::{fmt::Display, time::Duration};
 
 use anyhow::Result;
 use itertools::Itertools;
-use loam_identity::{Authority, Principal, Role};
+use loam_identity::{Authority, Role, Subject};
 
 use super::{Layout, Shape};
-use crate::{backups::ScheduleOptions, settings::Settings};
+use crate::{
+    access::{self, AccessOptions},
+    backups::ScheduleOptions,
+    settings::Settings,
+};
 
 const HOSTS: [&str; 2] = ["localhost", "127.0.0.1"];
 /// Actors mostly wait, so a local worker books this many times the CPU that the machine has.
@@ -15,7 +19,7 @@ const CPU_OVERBOOKING: usize = 100;
 
 pub struct Child {
     pub name: String,
-    pub role: Role,
+    pub subject: Subject,
     pub arguments: Vec<String>,
 }
 
@@ -23,21 +27,34 @@ fn name(role: Role, number: u16) -> String {
     format!("{}-{number}", role.as_str())
 }
 
-pub fn prepare(layout: &Layout, shape: &Shape, extras: &[(Role, String)]) -> Result<Vec<Child>> {
-    let authority = Authority::open(&layout.private("ca")?.join("ca.pem"))?;
-    let admin =
-        authority.issue(&Principal { role: Role::User, name: "admin".parse()? }, &[], &layout.private("admin")?)?;
+impl Child {
+    /// Before each start: its last certificate may have expired, or its directory may have been wiped.
+    pub fn provision(&self, layout: &Layout) -> Result<()> {
+        Authority::open(&layout.authority())?.issue(&self.subject, &layout.private(&self.name)?.join("tls"))?;
+        Ok(())
+    }
+}
+
+pub fn prepare(
+    layout: &Layout,
+    shape: &Shape,
+    extras: &[(Role, String)],
+    lifetime: Option<Duration>,
+) -> Result<Vec<Child>> {
+    let admin = Authority::open(&layout.authority())?.issue(&access::admin(), &layout.private("admin")?)?;
     let api = (0..shape.servers).map(|number| shape.address(Role::Server, number).to_string()).collect_vec();
     let router = shape.address(Role::Router, 0).to_string();
-    let settings = Settings { api, router, ca_file: admin.ca, cert_file: admin.certificate, key_file: admin.key };
-    fs_err::write(layout.settings(), serde_saphyr::to_string(&settings)?)?;
+    let settings = Settings::new(api, Some(router), admin);
+    settings.save(&layout.settings())?;
 
     let snapshots = shape.snapshots.clone().unwrap_or_else(|| layout.snapshots());
     let peer = |role, number| format!("{}={}", name(role, number), shape.address(role, number));
     let child = |(role, number)| {
         let name = name(role, number);
         let dir = layout.private(&name)?;
-        authority.issue(&Principal { role, name: name.parse()? }, &HOSTS, &dir.join("tls"))?;
+        let usual = Subject::new(role, name.parse()?);
+        let subject =
+            Subject { hosts: HOSTS.map(String::from).into(), lifetime: lifetime.unwrap_or(usual.lifetime), ..usual };
 
         let mut arguments = vec![role.as_str().to_owned(), "--supervised".to_owned()];
         let mut set = |option: &str, value: &dyn Display| arguments.push(format!("--{option}={value}"));
@@ -46,9 +63,15 @@ pub fn prepare(layout: &Layout, shape: &Shape, extras: &[(Role, String)]) -> Res
         if role != Role::Router {
             set("dir", &dir.display());
         }
-        match role {
-            Role::Server | Role::Agent => set("snapshots", &snapshots),
-            _ => set("servers", &settings.api.join(",")),
+        if matches!(role, Role::Server | Role::Agent) {
+            set("snapshots", &snapshots);
+        }
+        if role != Role::Server {
+            set("servers", &settings.api.join(","));
+        }
+        let AccessOptions { owner, authentication, client_ca, issuer, rate_limit } = &shape.access;
+        if matches!(role, Role::Server | Role::Router) {
+            client_ca.client_ca.iter().for_each(|file| set("client-ca", &file.display()));
         }
         if role == Role::Server {
             set("peers", &(0..shape.servers).map(|number| peer(role, number)).join(","));
@@ -62,6 +85,12 @@ pub fn prepare(layout: &Layout, shape: &Shape, extras: &[(Role, String)]) -> Res
                 set("backup-keep", backup_keep);
             }
             set("founding", &layout.0.join("ca/founding").display());
+            set("ca", &layout.authority().display());
+            let first = format!("https://localhost:{}", shape.address(role, 0).port());
+            set("issuer", issuer.as_ref().unwrap_or(&first));
+            owner.iter().for_each(|id| set("owner", id));
+            authentication.iter().for_each(|file| set("authentication", &file.display()));
+            rate_limit.iter().for_each(|limit| set("rate-limit", limit));
         }
         if role == Role::Worker {
             let machine = rustix::system::sysinfo();
@@ -74,7 +103,7 @@ pub fn prepare(layout: &Layout, shape: &Shape, extras: &[(Role, String)]) -> Res
             }
         }
         arguments.extend(extras.iter().filter(|extra| extra.0 == role).map(|extra| extra.1.clone()));
-        Ok(Child { name, role, arguments })
+        Ok(Child { name, subject, arguments })
     };
     shape.serving(layout).map(child).collect()
 }

@@ -12,7 +12,7 @@ use loam_statestore::EngineKind;
 use serde::{Deserialize, Serialize};
 
 use super::Layout;
-use crate::backups::ScheduleOptions;
+use crate::{access::AccessOptions, backups::ScheduleOptions};
 
 const FORMAT: u32 = 1;
 /// Below the ports that the kernel hands out, so that none is taken while a child restarts.
@@ -30,6 +30,7 @@ pub struct Shape {
     /// Unset for the cluster's own directory, so that the directory can be moved.
     pub snapshots: Option<String>,
     pub backups: Option<ScheduleOptions>,
+    pub access: AccessOptions,
     port: Option<u16>,
 }
 
@@ -54,6 +55,7 @@ impl Shape {
             labels: Vec::new(),
             snapshots,
             backups: None,
+            access: AccessOptions::default(),
             port: None,
         }
     }
@@ -92,7 +94,7 @@ impl Shape {
     /// No child's address changes when others are added.
     pub fn address(&self, role: Role, number: u16) -> SocketAddr {
         let offset = match role {
-            Role::Router | Role::User => 0,
+            Role::Router | Role::Egress | Role::Controller | Role::User => 0,
             Role::Server => 1 + number,
             Role::Agent => 1 + Self::MAX_SERVERS + 2 * number,
             Role::Worker => 2 + Self::MAX_SERVERS + 2 * number,

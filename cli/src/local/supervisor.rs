@@ -55,7 +55,11 @@ impl Supervisor {
         let mut supervisor =
             Self { workers: Tier::default(), others: Tier::default(), kill: CancellationToken::new(), exits };
         for child in children {
-            let tier = if child.role == Role::Worker { &mut supervisor.workers } else { &mut supervisor.others };
+            let tier = if child.subject.principal.role == Role::Worker {
+                &mut supervisor.workers
+            } else {
+                &mut supervisor.others
+            };
             let (stop, kill) = (tier.stop.clone(), supervisor.kill.clone());
             let keeper = Keeper { child, layout: layout.clone(), stop, kill, exits: sender.clone() };
             tier.keepers.push(tokio::spawn(keeper.keep()));
@@ -127,6 +131,7 @@ impl Keeper {
     }
 
     async fn run_once(&self) -> io::Result<ExitStatus> {
+        self.child.provision(&self.layout).map_err(io::Error::other)?;
         let log = fs_err::OpenOptions::new().create(true).append(true).open(self.layout.log(&self.child.name))?;
         // This very program, even if its file has been replaced since.
         let mut process = Command::new("/proc/self/exe")

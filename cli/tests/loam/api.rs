@@ -1,14 +1,10 @@
-//! The API through the wire: its codes, its paging, and who may call it.
+//! The API through the wire: its codes and its paging.
 
 use std::collections::BTreeSet;
 
 use itertools::Itertools;
 use loam_identity::{CredentialFiles, Role};
-use loam_proto::{
-    node::{coordinator_client::CoordinatorClient, worker_client::WorkerClient},
-    store::replica_client::ReplicaClient,
-    v1::{self, control_client::ControlClient},
-};
+use loam_proto::v1;
 use tonic::Code;
 use tonic_health::pb::{HealthCheckRequest, health_check_response::ServingStatus, health_client::HealthClient};
 use tonic_reflection::pb::v1::{
@@ -16,7 +12,7 @@ use tonic_reflection::pb::v1::{
     server_reflection_request::MessageRequest,
 };
 
-use crate::support::{Cluster, eventually, name, refused, stdout};
+use crate::support::{Cluster, eventually, refused, stdout};
 
 fn code<T>(outcome: Result<T, tonic::Status>) -> Code {
     outcome.map_or_else(|status| status.code(), |_| Code::Ok)
@@ -51,7 +47,6 @@ async fn each_refusal_has_the_contracts_code() {
     assert_eq!(code(control.delete_actor(delete(3)).await), Code::Ok);
     assert_eq!(code(control.delete_actor(delete(0)).await), Code::NotFound);
     assert_eq!(code(control.get_actor(v1::GetActorRequest::default()).await), Code::InvalidArgument);
-    assert_eq!(code(control.create_tag(v1::CreateTagRequest::default()).await), Code::Unimplemented);
 }
 
 #[tokio::test]
@@ -115,27 +110,12 @@ async fn health_and_reflection_describe_the_server() {
 }
 
 #[tokio::test]
-async fn a_certificate_opens_only_its_own_roles_doors() {
+async fn the_router_answers_only_users_with_certificates() {
     let cluster = Cluster::start(&["--workers=1"]).await;
     let settings: serde_json::Value =
         serde_saphyr::from_str(&fs_err::read_to_string(cluster.dir().join("config.yaml")).unwrap()).unwrap();
-    let (api, router) = ([settings["api"][0].as_str().unwrap().to_owned()], settings["router"].as_str().unwrap());
-    let load = |dir| CredentialFiles::in_dir(&cluster.dir().join(dir)).load().unwrap();
-    let (admin, worker) = (load("admin"), load("worker-0/tls"));
-
-    let as_worker = worker.dial_any(Role::Server, &api).channel();
-    assert_eq!(
-        code(ControlClient::new(as_worker.clone()).list_actors(v1::ListActorsRequest::default()).await),
-        Code::PermissionDenied
-    );
-    assert_eq!(code(ReplicaClient::new(as_worker).exchange(futures::stream::empty()).await), Code::PermissionDenied);
-    let mut as_admin = CoordinatorClient::new(cluster.api().channel.clone());
-    assert_eq!(code(as_admin.wake(v1::ObjectRef::from(&name("a/b"))).await), Code::PermissionDenied);
-
-    let first_worker = format!("127.0.0.1:{}", router.rsplit(':').next().unwrap().parse::<u16>().unwrap() + 11);
-    let mut at_worker = WorkerClient::new(admin.dial_any(Role::Worker, &[first_worker]).channel());
-    assert_eq!(code(at_worker.stop(loam_proto::node::Claim::default()).await), Code::PermissionDenied);
-
+    let router = settings["router"].as_str().unwrap();
+    let worker = CredentialFiles::in_dir(&cluster.dir().join("worker-0/tls")).load().unwrap();
     let request =
         http::Request::get("https://localhost/").header("ate-target-actor", "a/b").body(Default::default()).unwrap();
     let mut at_router = worker.dial_any(Role::Router, &[router.to_owned()]).http2().await.unwrap();

@@ -5,7 +5,11 @@
 mod administration;
 mod api;
 mod bad_input;
+mod certificates;
 mod failures;
 mod lifecycle;
+mod roles;
+mod sharing;
 mod story;
 mod support;
+mod wire;

@@ -8,7 +8,7 @@ use std::{
 
 use anyhow::{Context, Result, bail};
 use itertools::Itertools;
-use loam_identity::{Authority, Principal, Role};
+use loam_identity::{Authority, Role, Subject};
 use rustix::process::{Pid, Signal, kill_process};
 
 use super::{Host, clock::Clock, disk::Disk};
@@ -27,7 +27,10 @@ impl Server {
     pub fn create(host: Host, founders: &[Host], authority: &Authority, options: &Options, out: &Path) -> Result<Self> {
         let dir = Path::new(SCRATCH).join(host.to_string());
         let (disk, clock) = (Disk::create(&dir)?, Clock::create(&dir)?);
-        authority.issue(&Principal { role: Role::Server, name: host.to_string().parse()? }, &[], &dir.join("tls"))?;
+        // Longer than any jump of the clock.
+        let subject =
+            Subject { lifetime: Subject::LONGEST_LIFETIME, ..Subject::new(Role::Server, host.to_string().parse()?) };
+        authority.issue(&subject, &dir.join("tls"))?;
 
         let peers = founders.iter().chain([&host]).unique().map(|peer| format!("{peer}={}", peer.address())).join(",");
         let mut command = Command::new("nsenter");

@@ -3,11 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use loam_proto::{
-    IMPORTED_HOST,
-    loam::{ImportBlobRequest, loam_client::LoamClient},
-    v1::{self, control_client::ControlClient},
-};
+use loam_proto::v1::{self, control_client::ControlClient};
 use rand::RngExt;
 use tokio::time::timeout;
 use tonic::{Code, Status, transport::Channel};
@@ -22,25 +18,18 @@ use crate::{
 const TARGETS: [Target; 3] = [Target::Atespace, Target::Actor(0), Target::Actor(1)];
 /// The name of the template, and of its atespace.
 const TEMPLATE: &str = "template";
-/// A template's image must be in the cluster, but is not read until an actor runs.
-const IMAGE: &str = "{}";
-const IMAGE_DIGEST: &str = "sha256:44136fa355b3678a1146ad16f7e8649e94fb4fc21fe77e8310c060f61caaff8a";
+/// No actor runs, so it is never read.
+const IMAGE: &str = "idle@sha256:0000000000000000000000000000000000000000000000000000000000000000";
 const DEADLINE: Duration = Duration::from_secs(10);
 
 pub async fn create_template(api: &Channel) -> Result<()> {
-    let blob = ImportBlobRequest { digest: IMAGE_DIGEST.into(), data: IMAGE.into() };
-    LoamClient::new(api.clone()).import_blob(futures::stream::iter([blob])).await?;
     let unless_there = |status: Status| if status.code() == Code::AlreadyExists { Ok(()) } else { Err(status) };
     send(api, TEMPLATE, Verb::Create, Target::Atespace).await.map(drop).or_else(unless_there)?;
 
     let golden = v1::GoldenSnapshotConfig { mode: v1::GoldenSnapshotMode::Disabled.into() };
     let template = v1::ActorTemplate {
         metadata: metadata(TEMPLATE, TEMPLATE),
-        containers: vec![v1::Container {
-            name: "idle".into(),
-            image: format!("{IMPORTED_HOST}/idle@{IMAGE_DIGEST}"),
-            ..Default::default()
-        }],
+        containers: vec![v1::Container { name: "idle".into(), image: IMAGE.into(), ..Default::default() }],
         resources: Some(v1::ResourceRequirements {
             limits: Some(v1::Resources { cpu_millicores: 1, memory_bytes: 1 << 20 }),
         }),
@@ -77,7 +66,11 @@ pub async fn read_back(client: &mut Client<'_>) -> Result<()> {
 /// Returns whether it was answered.
 async fn call(client: &Client<'_>, generation: u64, verb: Verb, target: Target) -> Result<bool> {
     let (atespace, called) = (format!("{}-{generation}", client.partition), client.now());
-    let answer = match timeout(DEADLINE, send(&client.site.api, &atespace, verb, target)).await {
+    let sent = timeout(DEADLINE, send(&client.site.api, &atespace, verb, target)).await;
+    // A full disk refuses very many, which as unknowns would swamp the checker. Only an actor's delete is tried twice.
+    let no_room = matches!(&sent, Ok(Err(status)) if status.code() == Code::ResourceExhausted)
+        && !matches!((verb, target), (Verb::Delete, Target::Actor(_)));
+    let answer = match sent {
         Ok(Ok(uid)) => Answer::Object(uid),
         Ok(Err(status)) => match status.code() {
             Code::NotFound => Answer::NotFound,
@@ -90,6 +83,7 @@ async fn call(client: &Client<'_>, generation: u64, verb: Verb, target: Target) 
     };
     let outcome = match (&answer, verb) {
         (Answer::Unanswered, Verb::Get) => Outcome::Refused,
+        _ if no_room => Outcome::Refused,
         (Answer::Unanswered, _) => Outcome::Unknown,
         _ => Outcome::Done,
     };

@@ -5,7 +5,7 @@ use std::{convert::Infallible, sync::Arc};
 use http::{Request, Response, StatusCode, Uri, Version};
 use http_body_util::BodyExt;
 use hyper::body::Incoming;
-use loam_identity::{Principal, Role};
+use loam_identity::{Role, Visitor};
 use loam_proto::{
     CLAIM_HEADER, MAX_MESSAGE_BYTES, REFUSED_HEADER, chain,
     node::{Claim, worker_server::WorkerServer},
@@ -22,7 +22,9 @@ pub(super) fn service(
     tower::service_fn(move |mut request: Request<Incoming>| {
         let (worker, own) = (worker.clone(), own.clone());
         async move {
-            let from_router = request.extensions().get::<Principal>().is_some_and(|caller| caller.role == Role::Router);
+            let caller =
+                Visitor::of(request.extensions()).and_then(|visitor| visitor.certificate.as_ref()?.principal.as_ref());
+            let from_router = caller.is_some_and(|caller| caller.role == Role::Router);
             match request.headers_mut().remove(CLAIM_HEADER).filter(|_| from_router) {
                 Some(claim) => Ok(deliver(&worker, claim.to_str().ok().and_then(|c| c.parse().ok()), request).await),
                 None => own.oneshot(request).await,

@@ -61,7 +61,13 @@ impl Lease {
 
 fn renewal(worker: &Worker, info: &WorkerInfo) -> Renewal {
     let (allocated, draining) = worker.slots.load();
-    Renewal { id: info.id.clone(), epoch: worker.lease.0.borrow().epoch, allocated: Some(allocated), draining }
+    Renewal {
+        id: info.id.clone(),
+        epoch: worker.lease.0.borrow().epoch,
+        allocated: Some(allocated),
+        draining,
+        ..Default::default()
+    }
 }
 
 async fn in_time<T>(call: impl Future<Output = Result<T, Status>>) -> Result<T, Status> {
@@ -84,6 +90,9 @@ pub(super) async fn keep(worker: &Worker, info: &WorkerInfo) -> Infallible {
                     .lease
                     .0
                     .send_replace(Term { epoch: granted.epoch, ends: asked + Duration::from_millis(granted.millis) });
+                if granted.drain {
+                    worker.drained.notify_one();
+                }
                 if !registered || std::mem::take(&mut complained) {
                     tracing::info!(epoch = granted.epoch, "holding a lease");
                 }

@@ -13,6 +13,12 @@ use super::{Worker, slot::Order};
 type Answer<T> = Result<Response<T>, Status>;
 
 impl Worker {
+    fn check_agent<T>(&self, request: &Request<T>) -> Result<(), Status> {
+        let own = *caller(request, &[Role::Agent])?.name == self.agent;
+        own.then_some(())
+            .ok_or_else(|| Status::permission_denied("a worker takes orders only from its own node's agent"))
+    }
+
     async fn order(&self, claim: Option<Claim>, order: Order) -> Answer<Verdict> {
         match claim.and_then(|claim| self.slots.get(claim)) {
             Some(slot) => slot.order(order).await.map(Response::new),
@@ -35,12 +41,12 @@ impl worker_server::Worker for Worker {
     }
 
     async fn start(self: Arc<Self>, request: Request<Launch>) -> Answer<Verdict> {
-        caller(&request, &[Role::Agent])?;
+        self.check_agent(&request)?;
         self.order(request.get_ref().claim, Order::Start(Box::new(request.into_inner()))).await
     }
 
     async fn capture(self: Arc<Self>, request: Request<CaptureOrder>) -> Answer<Verdict> {
-        caller(&request, &[Role::Agent])?;
+        self.check_agent(&request)?;
         self.order(request.get_ref().claim, Order::Capture(request.into_inner())).await
     }
 

@@ -73,15 +73,13 @@ impl Config {
 
 async fn enter(config: &Config, id: MemberId, disk: &Disk, seed: Option<Seed>) -> Result<Cluster, OpenError> {
     let (me, servers) = (config.entry(id)?, config.servers.iter().map(|server| &*server.name).collect_vec());
-    let founding = founding::sign(&config.founding, &me.name, id, &servers).await?;
-    let roll = match founding.founders {
-        Some(_) if !founding::agree_on_seed(&config.founding, seed.as_ref().map(|seed| seed.id))? => {
-            return Err(OpenError::OtherSeed);
-        }
-        Some(founders) => found(config, &founders, disk, seed).await?,
-        None => join(config, me, founding.cluster).await?,
-    };
-    Ok(Cluster { id: founding.cluster, roll })
+    let Some(record) = &config.founding else { return join(config, me, None).await };
+    let founding = founding::sign(record, &me.name, id, &servers).await?;
+    match founding.founders {
+        Some(_) if !founding::agree_on_seed(record, seed.as_ref().map(|seed| seed.id))? => Err(OpenError::OtherSeed),
+        Some(founders) => Ok(Cluster { id: founding.cluster, roll: found(config, &founders, disk, seed).await? }),
+        None => join(config, me, Some(founding.cluster)).await,
+    }
 }
 
 /// Every founder makes the same groups, each with all of them as voters.
@@ -105,15 +103,19 @@ async fn found(
 }
 
 /// Waits for as long as it takes the cluster to have a quorum without this server.
-async fn join(config: &Config, me: pb::Member, cluster: u64) -> Result<pb::Roll, OpenError> {
+async fn join(config: &Config, me: pb::Member, expected: Option<u64>) -> Result<Cluster, OpenError> {
     let others = config.servers.iter().filter(|server| server.name != me.name).cloned().collect_vec();
     let addresses = others.iter().map(|server| server.address.clone()).collect_vec();
+    if others.is_empty() {
+        return Err(OpenError::NobodyToJoin);
+    }
     tracing::info!("this disk is new; joining the cluster");
     loop {
         let found =
             tokio::time::timeout(Duration::from_secs(5), Peers::discover(&config.credentials, &addresses)).await;
         if let Ok(Ok(found)) = found {
-            if found.id != cluster {
+            let id = found.id;
+            if expected.is_some_and(|expected| expected != id) {
                 return Err(OpenError::OtherCluster);
             }
             match Store::over(Peers::new(config.credentials.clone(), found, None, others.clone()), None)
@@ -121,7 +123,7 @@ async fn join(config: &Config, me: pb::Member, cluster: u64) -> Result<pb::Roll,
                 .await
             {
                 Err(AdminError::Store(error)) => tracing::warn!(%error, "cannot join yet"),
-                enrolled => return Ok(enrolled?),
+                enrolled => return Ok(Cluster { id, roll: enrolled? }),
             }
         }
         tokio::time::sleep(Duration::from_millis(50)).await;

@@ -6,7 +6,7 @@ use std::{
 };
 
 use futures::future::try_join_all;
-use loam_identity::{Authority, Credentials, Principal, Role, serve};
+use loam_identity::{Authority, Credentials, Role, Subject, serve};
 use loam_proto::node::Peer;
 use loam_statestore::{Config, EngineKind, Leader, OpenError, Partition, Store, Tuning};
 use tempfile::TempDir;
@@ -120,8 +120,8 @@ impl Cluster {
 
     fn credentials(&self, role: Role, name: &str) -> Credentials {
         let authority = Authority::open(&self.dir.path().join("ca.pem")).unwrap();
-        let principal = Principal { role, name: name.parse().unwrap() };
-        authority.issue(&principal, &[], &self.dir.path().join("tls").join(name)).unwrap().load().unwrap()
+        let subject = Subject::new(role, name.parse().unwrap());
+        authority.issue(&subject, &self.dir.path().join("tls").join(name)).unwrap().load().unwrap()
     }
 
     async fn open(&self, member: usize) -> Result<Member, OpenError> {
@@ -130,7 +130,7 @@ impl Cluster {
             dir: self.dir(member),
             credentials: credentials.clone(),
             servers: (0..self.named).map(|n| Peer { name: name(n), address: self.address(n) }).collect(),
-            founding: self.dir.path().join("founding"),
+            founding: Some(self.dir.path().join("founding")),
             zone: String::new(),
             engine: self.engine,
             tuning: self.tuning,

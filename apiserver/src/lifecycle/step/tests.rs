@@ -20,6 +20,8 @@ fn snapshot(id: u128) -> Snapshot {
         bundle,
         memory: None,
         origin: claim().origin(),
+        template: Default::default(),
+        tag: None,
         lender: None,
     }
 }

@@ -76,7 +76,7 @@ impl Key {
     /// The one in `files`, or else a new one that is put there.
     pub fn open(files: &CredentialFiles) -> Result<Self, IssueError> {
         if !files.key.try_exists()? {
-            write_private(&files.key, &KeyPair::generate()?.serialize_pem())?;
+            write_private(&files.key, &new_key()?.serialize_pem())?;
         }
         Ok(Self(KeyPair::from_pem(&fs_err::read_to_string(&files.key)?)?))
     }
@@ -91,7 +91,7 @@ impl Authority {
     pub const FILE_NAME: &str = "authority.json";
 
     fn generate() -> Result<Self, IssueError> {
-        let (name, key) = (format!("Loam CA {:08x}", rand::random::<u32>()), KeyPair::generate()?);
+        let (name, key) = (format!("Loam CA {:08x}", rand::random::<u32>()), new_key()?);
         let root = ca_params(&name).self_signed(&key)?.pem();
         Ok(Self { format: FORMAT, version: 1, name, key: key.serialize_pem(), root, former: None })
     }
@@ -189,6 +189,10 @@ impl Authority {
     fn issuer(&self) -> Result<Issuer<'static, KeyPair>, IssueError> {
         Ok(Issuer::new(ca_params(&self.name), KeyPair::from_pem(&self.key)?))
     }
+}
+
+fn new_key() -> Result<KeyPair, rcgen::Error> {
+    KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256)
 }
 
 fn ca_params(name: &str) -> CertificateParams {

@@ -1,5 +1,6 @@
 //! Where applied state is kept. The Raft log, not the engine, is what makes a write durable.
 
+mod alarmed;
 mod cached;
 #[cfg(test)]
 mod contract;
@@ -13,6 +14,7 @@ use std::{collections::BTreeMap, fmt, io, path::Path, str::FromStr, sync::Arc};
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
+pub(crate) use self::alarmed::Alarmed;
 use self::{cached::Cached, fjall::Fjall, sled::Sled};
 use crate::Span;
 

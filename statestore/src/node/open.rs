@@ -8,7 +8,9 @@ use tokio::sync::Semaphore;
 
 use super::{Config, MAX_OPERATIONS, Node};
 use crate::{
-    AdminError, MemberId, OpenError, Seed, Store, founding,
+    AdminError, MemberId, OpenError, Seed, Store,
+    engine::Alarmed,
+    founding,
     log::Log,
     machine::{Disk, newborn},
     member::{self, Cluster, Member},
@@ -22,7 +24,9 @@ impl Node {
         let mut member = Member::open(dir, config.engine)?;
         member.check_intact(dir)?;
         let log = Arc::new(Log::open(dir)?);
-        let disk = Disk::open(config.engine.open(&dir.join("state"))?, dir.join("snapshots"))?;
+        let failure = Arc::default();
+        let engine = Alarmed { inner: config.engine.open(&dir.join("state"))?, failure: Arc::clone(&failure) };
+        let disk = Disk::open(Arc::new(engine), dir.join("snapshots"))?;
         let known = disk.groups()?;
         if log.groups().iter().any(|group| !known.contains_key(group)) {
             return Err(OpenError::damaged(dir, "its state lacks a range that its log has"));
@@ -35,7 +39,7 @@ impl Node {
             }
         };
 
-        let (description, groups, topology, full, stalled, stopping, failure) = Default::default();
+        let (description, groups, topology, full, stalled, stopping) = Default::default();
         let node = Arc::new(Self {
             me: member.id,
             peers: Peers::new(config.credentials.clone(), cluster, Some(member.id), config.servers.clone()),

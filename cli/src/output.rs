@@ -1,15 +1,17 @@
-//! Prints resources as tables, JSON or YAML.
+//! Prints resources as tables, JSON or YAML. Results go to standard output, and all else to standard error.
 
-use std::{
-    io::Write,
-    time::{Duration, SystemTime},
-};
+mod list;
+mod rows;
+mod table;
+
+use std::io::{self, Write};
 
 use anyhow::Result;
-use comfy_table::{Table, presets};
-use loam_proto::v1;
+use futures::{Stream, TryStreamExt};
 
-use crate::{client::has_golden, manifest};
+pub use self::rows::{Booked, Resource, age};
+use self::{list::List, table::Table};
+use crate::manifest;
 
 #[derive(Clone, Copy, Default, PartialEq, clap::ValueEnum)]
 pub enum Format {
@@ -19,119 +21,72 @@ pub enum Format {
     Yaml,
 }
 
-pub trait Resource: prost::Name {
-    const COLUMNS: &[&str];
-    /// The field of its List response.
-    const PLURAL: &str;
-
-    fn row(&self) -> Vec<String>;
-}
-
 impl Format {
     pub fn one<R: Resource>(self, resource: &R) -> Result<()> {
-        match self {
-            Self::Table => table(R::COLUMNS, [resource.row()]),
-            _ => self.document(&manifest::to_json(resource, false)?),
-        }
+        self.message_or(resource.message(), || table(R::COLUMNS, [resource.row()]))
+    }
+
+    /// For a message whose form for people is not a row of its own.
+    pub fn message_or(self, message: &impl prost::Name, for_people: impl FnOnce() -> Result<()>) -> Result<()> {
+        if self == Self::Table { for_people() } else { self.document(&manifest::to_json(message, false)?) }
     }
 
     pub fn list<R: Resource>(self, resources: &[R]) -> Result<()> {
-        if self == Self::Table {
-            return table(R::COLUMNS, resources.iter().map(R::row));
+        let mut list = List::new(self, io::stdout());
+        list.add(resources)?;
+        list.end()
+    }
+
+    /// Prints as the pages come, since there may be millions of items.
+    pub async fn pages<R: Resource>(self, pages: impl Stream<Item = Result<Vec<R>>>) -> Result<()> {
+        let (mut list, mut pages) = (List::new(self, io::stdout()), std::pin::pin!(pages));
+        while let Some(page) = pages.try_next().await? {
+            list.add(&page)?;
         }
-        let items = resources.iter().map(|resource| manifest::to_json(resource, false)).collect::<Result<Vec<_>>>()?;
-        self.document(&serde_json::json!({R::PLURAL: items}))
+        list.end()
     }
 
     pub fn document(self, value: &serde_json::Value) -> Result<()> {
-        print(&if self == Self::Json { serde_json::to_string_pretty(value)? } else { serde_saphyr::to_string(value)? })
+        Ok(io::stdout().write_all(self.render(value)?.as_bytes())?)
+    }
+
+    /// Ends with a line break.
+    pub(crate) fn render(self, value: &serde_json::Value) -> Result<String> {
+        if self == Self::Json {
+            return Ok(serde_json::to_string_pretty(value)? + "\n");
+        }
+        // A long value stays on its key's line, where grep finds it.
+        Ok(serde_saphyr::to_string_with_options(value, serde_saphyr::ser_options! { folded_wrap_chars: usize::MAX })?)
     }
 }
 
 /// Unlike `println!`, does not panic when the reader has gone.
 pub fn print(text: &str) -> Result<()> {
-    Ok(writeln!(std::io::stdout().lock(), "{}", text.trim_end())?)
+    Ok(writeln!(io::stdout().lock(), "{}", text.trim_end())?)
+}
+
+/// Tells the user something on standard error. It may quote what an actor printed, so it is made harmless first.
+pub fn note(text: &str) {
+    let lines: Vec<_> = text.lines().map(|line| printable(&line.replace('\t', "    "))).collect();
+    // With nobody to read it, the work should still go on.
+    let _ = writeln!(io::stderr().lock(), "{}", lines.join("\n"));
 }
 
 pub fn table(columns: &[&str], rows: impl IntoIterator<Item = Vec<String>>) -> Result<()> {
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(columns).add_rows(rows);
-    for column in table.column_iter_mut() {
-        column.set_padding((0, 3));
-    }
-    print(&table.trim_fmt())
+    let mut table = Table::new(columns);
+    table.add(rows);
+    Ok(io::stdout().write_all(table.take().as_bytes())?)
 }
 
-fn age(metadata: &v1::ResourceMetadata) -> String {
-    let created = metadata.create_time.and_then(|time| SystemTime::try_from(time).ok());
-    match created.and_then(|time| time.elapsed().ok()).unwrap_or(Duration::ZERO).as_secs() {
-        seconds @ ..120 => format!("{seconds}s"),
-        seconds @ ..7200 => format!("{}m", seconds / 60),
-        seconds @ ..172_800 => format!("{}h", seconds / 3600),
-        seconds => format!("{}d", seconds / 86_400),
+/// Spells out the characters that a terminal would obey, or that turn text around.
+fn printable(text: &str) -> String {
+    let mut shown = String::with_capacity(text.len());
+    for c in text.chars() {
+        if c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}') {
+            shown.extend(c.escape_default());
+        } else {
+            shown.push(c);
+        }
     }
-}
-
-impl Resource for v1::Atespace {
-    const COLUMNS: &[&str] = &["NAME", "AGE"];
-    const PLURAL: &str = "atespaces";
-
-    fn row(&self) -> Vec<String> {
-        let metadata = self.metadata.clone().unwrap_or_default();
-        vec![metadata.name.clone(), age(&metadata)]
-    }
-}
-
-impl Resource for v1::ActorTemplate {
-    const COLUMNS: &[&str] = &["ATESPACE", "NAME", "GOLDEN TAG", "ERROR", "AGE"];
-    const PLURAL: &str = "actorTemplates";
-
-    fn row(&self) -> Vec<String> {
-        let metadata = self.metadata.clone().unwrap_or_default();
-        let golden = self.status.clone().and_then(|status| status.golden_snapshot_status).unwrap_or_default();
-        let tag = if has_golden(self) { golden.golden_tag.unwrap_or_default().name } else { "DISABLED".into() };
-        let error = if golden.error_message.is_empty() { "" } else { "ERROR" };
-        vec![metadata.atespace.clone(), metadata.name.clone(), tag, error.into(), age(&metadata)]
-    }
-}
-
-impl Resource for v1::Actor {
-    const COLUMNS: &[&str] = &["ATESPACE", "NAME", "TEMPLATE", "STATE", "WORKER POD", "WORKER IPS", "VERSION", "AGE"];
-    const PLURAL: &str = "actors";
-
-    fn row(&self) -> Vec<String> {
-        let (metadata, status) = (self.metadata.clone().unwrap_or_default(), self.status.clone().unwrap_or_default());
-        let (template, seat) = (self.actor_template.clone().unwrap_or_default(), status.worker_assignment.as_ref());
-        vec![
-            metadata.atespace.clone(),
-            metadata.name.clone(),
-            format!("{}/{}", template.atespace, template.name),
-            status.state().as_str_name().into(),
-            seat.map_or("<none>".into(), |seat| format!("{}/{}", seat.worker_namespace, seat.worker_pod)),
-            seat.map(|seat| seat.worker_pod_ips.join(",")).unwrap_or_default(),
-            metadata.version.to_string(),
-            age(&metadata),
-        ]
-    }
-}
-
-impl Resource for v1::Worker {
-    const COLUMNS: &[&str] = &["NAME", "POOL", "STATE", "ACTORS", "CPU(MILLICORES)", "MEMORY", "POD", "AGE"];
-    const PLURAL: &str = "workers";
-
-    fn row(&self) -> Vec<String> {
-        let (metadata, status) = (self.metadata.clone().unwrap_or_default(), self.status.clone().unwrap_or_default());
-        let (used, all) = (status.allocated.unwrap_or_default(), status.capacity.unwrap_or_default());
-        let mebibytes = |bytes: i64| if bytes == 0 { "0".into() } else { format!("{}Mi", bytes >> 20) };
-        vec![
-            metadata.name.clone(),
-            self.worker_pool.clone(),
-            status.state().as_str_name().into(),
-            format!("{}/{}", used.actors, all.actors),
-            format!("{}/{}", used.cpu_millicores, all.cpu_millicores),
-            format!("{}/{}", mebibytes(used.memory_bytes), mebibytes(all.memory_bytes)),
-            format!("{}/{}", self.worker_namespace, self.worker_pod),
-            age(&metadata),
-        ]
-    }
+    shown
 }

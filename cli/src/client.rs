@@ -26,7 +26,7 @@ use tokio_util::io::ReaderStream;
 use tonic::{Status, body::Body, service::interceptor::InterceptedService};
 
 use self::bearer::Bearer;
-use crate::settings::Settings;
+use crate::{progress::Progress, settings::Settings};
 
 type Channel = InterceptedService<tonic::transport::Channel, Bearer>;
 
@@ -49,6 +49,7 @@ pub(crate) trait Call<T> {
 
 impl<T> Call<T> for Result<tonic::Response<T>, Status> {
     fn to(self, purpose: &str) -> Result<T> {
+        tracing::debug!("{purpose}: {:?}", self.as_ref().map_or_else(Status::code, |_| tonic::Code::Ok));
         self.map(tonic::Response::into_inner).map_err(|status| {
             let unreached = std::error::Error::source(&status).is_some();
             let hint = if unreached { "; is the cluster running? `loam doctor` can tell" } else { "" };
@@ -204,18 +205,30 @@ impl Client {
     }
 
     pub async fn import_image(&self, name: &str, source: &Path) -> Result<ImageRef> {
+        self.import_image_showing(name, source, &Progress::new("")).await
+    }
+
+    pub(crate) async fn import_image_showing(
+        &self,
+        name: &str,
+        source: &Path,
+        progress: &Progress,
+    ) -> Result<ImageRef> {
         let path = source.to_owned();
         let packed = tokio::task::spawn_blocking(move || image::pack(&path)).await?;
         let packed = packed.with_context(|| format!("cannot import {}", source.display()))?;
-        for blob in packed.parts.iter().chain([&packed.manifest]) {
-            self.import_blob(blob).await?;
+        let blobs = packed.parts.iter().chain([&packed.manifest]);
+        progress.count_bytes(blobs.clone().flat_map(|blob| blob.file.metadata()).map(|file| file.len()).sum());
+        for blob in blobs {
+            self.import_blob(blob, progress.clone()).await?;
         }
         Ok(ImageRef { repository: format!("{IMPORTED_HOST}/{name}"), digest: packed.manifest.digest })
     }
 
-    async fn import_blob(&self, blob: &Blob) -> Result<()> {
+    async fn import_blob(&self, blob: &Blob, progress: Progress) -> Result<()> {
         let first = ImportBlobRequest { digest: blob.digest.to_string(), ..Default::default() };
         let chunks = ReaderStream::with_capacity(fs_err::tokio::File::open(&blob.file).await?, BLOB_CHUNK_BYTES);
+        let chunks = chunks.inspect_ok(move |data| progress.advance(data.len()));
         // A read that fails ends the stream, and the server then finds that the digest does not match.
         let rest =
             chunks.map_ok(|data| ImportBlobRequest { data, ..Default::default() }).filter_map(async |read| read.ok());

@@ -5,7 +5,7 @@ use clap::Args;
 use futures::{StreamExt, TryStreamExt};
 
 use super::{Common, up::Up};
-use crate::{backups, output::print};
+use crate::{backups, output::print, progress::Progress};
 
 /// Write all the cluster's records to one encrypted file, while it serves
 ///
@@ -50,7 +50,8 @@ impl Backup {
             "{} exists already; choose another name",
             self.to
         );
-        backup.write(snapshots, rows).await.with_context(|| format!("cannot write the backup {}", self.to))?;
+        let written = Progress::new(format!("Writing {}", self.to)).during(backup.write(snapshots, rows)).await;
+        written.with_context(|| format!("cannot write the backup {}", self.to))?;
         print(&format!("wrote {}", self.to))
     }
 }
@@ -64,7 +65,8 @@ impl Restore {
             seed.chunks.try_for_each(async |_| Ok(())).await?;
             anyhow::Ok(header)
         };
-        let header = check.await.with_context(|| format!("cannot read the backup {}", self.from))?;
+        let header = Progress::new(format!("Checking {}", self.from)).during(check).await;
+        let header = header.with_context(|| format!("cannot read the backup {}", self.from))?;
         let unknown = "this backup does not say where its snapshots are; name the original's location with --snapshots";
         self.up.snapshots = Some(self.up.snapshots.or(header.snapshots).context(unknown)?);
         self.up.run(Some(&self.from)).await

@@ -1,29 +1,50 @@
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::{Args, Subcommand};
-use futures::future::try_join_all;
+use futures::{StreamExt, TryStreamExt, stream};
+use itertools::Itertools;
 use loam_proto::{Name, Ref, v1};
 
+use super::{
+    arguments::unscoped,
+    policy::{self, AccessOwner, EgressOwner},
+    worker::Workers,
+};
 use crate::{
     Client,
-    client::{Call, all_pages},
+    client::Call,
+    lists::{self, Pages},
     output::{Format, Resource},
 };
 
-/// Show or list atespaces, templates, actors or workers
+const GETS_IN_FLIGHT: usize = 32;
+
+/// Show or list atespaces, templates, actors, tags, policies or workers
 #[derive(Subcommand)]
 pub(super) enum Get {
     /// Show atespaces
     #[command(alias = "atespaces")]
-    Atespace { names: Vec<Name> },
+    Atespace {
+        /// Without any, all are listed
+        names: Vec<Name>,
+    },
     /// Show templates; with -o yaml, also why a golden snapshot failed
     #[command(aliases = ["actor-templates", "template", "templates"])]
     ActorTemplate(Scope),
     /// Show actors; with -o yaml, also their snapshots and why one crashed
     #[command(alias = "actors")]
     Actor(Scope),
+    /// Show tags: snapshots that new actors can start from
+    #[command(alias = "tags")]
+    Tag(Scope),
+    /// Show an actor's egress policy; with -o yaml, also its rules
+    #[command(alias = "egress-policies")]
+    EgressPolicy(EgressOwner),
+    /// Show who has which role
+    #[command(alias = "access-policies")]
+    AccessPolicy(AccessOwner),
     /// Show workers, and how full they are
     #[command(alias = "workers")]
-    Worker { names: Vec<String> },
+    Worker(Workers),
 }
 
 #[derive(Args)]
@@ -47,22 +68,25 @@ impl Scope {
         self.atespace.as_ref().map(within).unwrap_or_default()
     }
 
-    fn atespace(&self) -> String {
-        self.atespace.as_deref().unwrap_or_default().to_owned()
+    fn atespace(&self) -> &str {
+        self.atespace.as_deref().unwrap_or_default()
     }
 }
 
 /// Shows those `named`, or with no names the whole `list`.
-async fn show<N, R: Resource>(
+async fn show<N: Ord, R: Resource>(
     format: Format,
     named: &[N],
     get: impl AsyncFn(&N) -> Result<R>,
-    list: impl Future<Output = Result<Vec<R>>>,
+    list: impl Pages<R>,
 ) -> Result<()> {
     match named {
-        [] => format.list(&list.await?),
+        [] => format.pages(list).await,
         [one] => format.one(&get(one).await?),
-        several => format.list(&try_join_all(several.iter().map(|name| get(name))).await?),
+        several => {
+            let gets = stream::iter(several.iter().sorted().dedup()).map(|name| get(name));
+            format.list(&gets.buffered(GETS_IN_FLIGHT).try_collect::<Vec<_>>().await?)
+        }
     }
 }
 
@@ -71,43 +95,31 @@ impl Get {
         match self {
             Self::Atespace { names } => {
                 let get = async |name: &Name| {
-                    let atespace = Some(v1::ObjectRef { name: name.to_string(), ..Default::default() });
-                    client.control().get_atespace(v1::GetAtespaceRequest { atespace }).await.to("get atespace")
+                    let request = v1::GetAtespaceRequest { atespace: Some(unscoped(name)) };
+                    client.control().get_atespace(request).await.to("get atespace")
                 };
-                let list = all_pages(async |options| {
-                    let page = client.control().list_atespaces(v1::ListAtespacesRequest { options }).await;
-                    page.to("list atespaces").map(|page| (page.atespaces, page.next_page_token))
-                });
-                show(format, &names, get, list).await
+                show(format, &names, get, lists::atespaces(client)).await
             }
             Self::ActorTemplate(scope) => {
-                let list = all_pages(async |options| {
-                    let request = v1::ListActorTemplatesRequest { atespace: scope.atespace(), options };
-                    let page = client.control().list_actor_templates(request).await;
-                    page.to("list actor templates").map(|page| (page.actor_templates, page.next_page_token))
-                });
-                show(format, &scope.refs(), async |name| client.template(name).await, list).await
+                let get = async |name: &Ref| client.template(name).await;
+                show(format, &scope.refs(), get, lists::templates(client, scope.atespace())).await
             }
             Self::Actor(scope) => {
-                let list = all_pages(async |options| {
-                    let page = client
-                        .control()
-                        .list_actors(v1::ListActorsRequest { atespace: scope.atespace(), options })
-                        .await;
-                    page.to("list actors").map(|page| (page.actors, page.next_page_token))
-                });
-                show(format, &scope.refs(), async |name| client.actor(name).await, list).await
+                let get = async |name: &Ref| client.actor(name).await;
+                show(format, &scope.refs(), get, lists::actors(client, scope.atespace())).await
             }
-            Self::Worker { names } => {
-                let mut workers = client.workers().await?;
-                workers.sort_by(|a, b| a.worker_pod.cmp(&b.worker_pod));
-                let get = async |name: &String| {
-                    let found =
-                        workers.iter().find(|worker| worker.worker_pod_uid == *name || worker.worker_pod == *name);
-                    found.cloned().with_context(|| format!("worker {name} not found; `loam get worker` lists them"))
+            Self::Tag(scope) => {
+                let get = async |name: &Ref| {
+                    client.control().get_tag(v1::GetTagRequest { tag: Some(name.into()) }).await.to("get tag")
                 };
-                show(format, &names, get, async { Ok(workers.clone()) }).await
+                show(format, &scope.refs(), get, lists::tags(client, scope.atespace())).await
             }
+            Self::EgressPolicy(owner) => {
+                let request = v1::GetActorEgressPolicyRequest { actor: owner.actor(), name: policy::NAME.into() };
+                owner.show(format, &client.control().get_actor_egress_policy(request).await.to("get egress policy")?)
+            }
+            Self::AccessPolicy(owner) => owner.show(format, &owner.get(client).await.to("get access policy")?),
+            Self::Worker(workers) => workers.show(client, format, |worker| worker).await,
         }
     }
 }

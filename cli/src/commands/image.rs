@@ -3,7 +3,11 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Subcommand;
 
-use crate::{Client, output::print};
+use super::Common;
+use crate::{
+    output::{note, print},
+    progress::Progress,
+};
 
 /// Bring images into the cluster
 #[derive(Subcommand)]
@@ -11,7 +15,8 @@ pub(super) enum Image {
     /// Make an image that every node can run, and print its reference for a template
     ///
     /// PATH is a directory that holds a root filesystem, an OCI image layout, or a file from `docker save`. A plain
-    /// directory has no entrypoint, so its template must give a `command`.
+    /// directory has no entrypoint, so its template must give a `command`. On this machine a template can also name the
+    /// image as NAME.
     Import {
         /// What to call it, such as agents/helper:v2
         #[arg(value_parser = repository)]
@@ -31,8 +36,15 @@ fn repository(text: &str) -> Result<String, &'static str> {
 }
 
 impl Image {
-    pub async fn run(self, client: &Client) -> Result<()> {
+    pub async fn run(self, common: &Common) -> Result<()> {
         let Self::Import { name, path } = self;
-        print(&client.import_image(&name, &path).await?.to_string())
+        let (client, progress) = (common.client()?, Progress::new(format!("Importing {name}")));
+        let image = progress.during(client.import_image_showing(&name, &path, &progress)).await?;
+        if let Err(error) = common.imported().and_then(|imported| imported.remember(&name, &image)) {
+            note(&format!(
+                "Warning: {name} does not mean this image yet, so give templates its whole reference: {error:#}"
+            ));
+        }
+        print(&image.to_string())
     }
 }

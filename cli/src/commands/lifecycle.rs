@@ -1,30 +1,53 @@
 use anyhow::Result;
-use clap::Subcommand;
+use clap::{Subcommand, ValueEnum};
 use futures::{StreamExt, TryStreamExt, stream};
 use loam_proto::{Name, Ref, v1};
 
-use super::Named;
+use super::arguments::Named;
 use crate::{
     Client,
     client::Call,
+    lists,
     output::{Format, print},
+    progress::Progress,
 };
 
 #[derive(Subcommand)]
 pub(super) enum Lifecycle {
     /// Save an actor and free its room; the snapshot is durable when this returns
     #[command(subcommand)]
-    Suspend(Target),
+    Suspend(Suspended),
     /// Wake an actor without sending it a request
     #[command(subcommand)]
-    Resume(Target),
+    Resume(Resumed),
     /// Take a crashed or running actor back to its last snapshot; what it did since is lost
     #[command(subcommand)]
     Revert(Reverted),
 }
 
 #[derive(Subcommand)]
-pub(super) enum Target {
+pub(super) enum Suspended {
+    /// The actor NAME in the atespace given with -a
+    #[command(alias = "actors")]
+    Actor {
+        #[command(flatten)]
+        actor: Named,
+        /// Whether to insist on waiting for the upload
+        #[arg(long, value_enum, ignore_case = true, default_value = "sync")]
+        mode: Mode,
+    },
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub(super) enum Mode {
+    /// Return when the snapshot is durable
+    Sync,
+    /// Allow an earlier return; Loam's server still waits until the snapshot is durable
+    Async,
+}
+
+#[derive(Subcommand)]
+pub(super) enum Resumed {
     /// The actor NAME in the atespace given with -a
     #[command(alias = "actors")]
     Actor(Named),
@@ -57,47 +80,45 @@ async fn revert(client: &Client, actor: v1::ObjectRef) -> Result<Option<v1::Acto
 
 /// A page at a time, as there may be millions.
 async fn revert_crashed(client: &Client, atespace: &str) -> Result<()> {
-    let (mut page_token, mut count) = (String::new(), 0);
-    loop {
-        let request = v1::ListActorsRequest {
-            atespace: atespace.into(),
-            options: Some(v1::ListOptions { page_size: 0, page_token }),
-        };
-        let page = client.control().list_actors(request).await.to("list actors")?;
-        let crashed = page
-            .actors
-            .into_iter()
-            .filter(|actor| actor.status.as_ref().is_some_and(|s| s.state() == v1::ActorState::Crashed));
-        let names =
-            crashed.flat_map(|actor| actor.metadata).map(|m| v1::ObjectRef { atespace: m.atespace, name: m.name });
-        count += stream::iter(names)
-            .map(|name| revert(client, name))
-            .buffer_unordered(REVERTS_IN_FLIGHT)
-            .try_collect::<Vec<_>>()
-            .await?
-            .len();
-        page_token = page.next_page_token;
-        if page_token.is_empty() {
-            return print(&format!("actors reverted: {count}"));
+    let (progress, mut count) = (Progress::new("Reverting crashed actors"), 0);
+    let revert_all = async {
+        let mut pages = std::pin::pin!(lists::actors(client, atespace));
+        while let Some(mut page) = pages.try_next().await? {
+            page.retain(|actor| actor.status.as_ref().is_some_and(|status| status.state() == v1::ActorState::Crashed));
+            let names = page.into_iter().flat_map(|actor| actor.metadata);
+            let reverts = names.map(|m| revert(client, v1::ObjectRef { atespace: m.atespace, name: m.name }));
+            count += stream::iter(reverts).buffer_unordered(REVERTS_IN_FLIGHT).try_collect::<Vec<_>>().await?.len();
+            progress.say(format!("Reverting crashed actors: {count} so far"));
         }
-    }
+        anyhow::Ok(())
+    };
+    progress.during(revert_all).await?;
+    print(&format!("actors reverted: {count}"))
 }
 
 impl Lifecycle {
     pub async fn run(self, client: &Client, format: Format) -> Result<()> {
-        let wire = |named: Named| Some((&Ref::from(named)).into());
+        let mut control = client.control();
+        let progress = |doing: &str, name: &Ref| Progress::new(format!("{doing} actor {name}"));
         let actor = match self {
-            Self::Suspend(Target::Actor(named)) => Some(client.suspend(&named.into()).await?),
-            Self::Resume(Target::Actor(named)) => {
-                client
-                    .control()
-                    .resume_actor(v1::ResumeActorRequest { actor: wire(named) })
-                    .await
-                    .to("resume actor")?
-                    .actor
+            Self::Suspend(Suspended::Actor { actor, mode }) => {
+                let name = &Ref::from(actor);
+                let mode = match mode {
+                    Mode::Sync => v1::DurabilityMode::Synchronous,
+                    Mode::Async => v1::DurabilityMode::Asynchronous,
+                };
+                let options = Some(v1::SuspendOptions { mode: mode.into() });
+                let call = control.suspend_actor(v1::SuspendActorRequest { actor: Some(name.into()), options });
+                progress("Suspending", name).during(call).await.to("suspend actor")?.actor
+            }
+            Self::Resume(Resumed::Actor(actor)) => {
+                let name = &Ref::from(actor);
+                let call = control.resume_actor(v1::ResumeActorRequest { actor: Some(name.into()) });
+                progress("Resuming", name).during(call).await.to("resume actor")?.actor
             }
             Self::Revert(Reverted::Actor { name: Some(name), atespace: Some(atespace), .. }) => {
-                revert(client, (&Ref { atespace, name }).into()).await?
+                let name = &Ref { atespace, name };
+                progress("Reverting", name).during(revert(client, name.into())).await?
             }
             Self::Revert(Reverted::Actor { atespace, .. }) => {
                 return revert_crashed(client, atespace.as_deref().unwrap_or_default()).await;

@@ -36,7 +36,7 @@ async fn a_bad_manifest_or_image_is_refused() {
             good.replace("mountPath: /data", "mountPath: data"),
             &["containers[0].volume_mounts[0].mount_path", "absolute"],
         ),
-        (good.replace(&image, "python:3"), &["containers[0].image", "loam image import"]),
+        (good.replace(&image, "loam.local/python:3"), &["containers[0].image", "loam image import"]),
         (good.replace(&image, &absent), &["is not in this cluster", "loam image import"]),
         (good.replace("268435456", "256Mi"), &["without a unit", "line"]),
         (good.replace("268435456", "268435456000000"), &["exceed the capacity of every worker"]),

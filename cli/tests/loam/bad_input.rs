@@ -27,7 +27,7 @@ async fn a_bad_manifest_or_image_is_refused() {
     let cluster = Cluster::with_counter(&["--servers=1", "--workers=1"]).await;
     let image = cluster.api().template(&name("demo/counter")).await.unwrap().containers.remove(0).image;
     let good = COUNTER_TEMPLATE.replace("IMAGE", &image).replacen("name: counter", "name: new", 1);
-    let (file, absent) = (cluster.dir().join("manifest.yaml"), format!("python@sha256:{}", "0".repeat(64)));
+    let (file, absent) = (cluster.dir().join("manifest.yaml"), format!("loam.local/python@sha256:{}", "0".repeat(64)));
     let unmatched = format!("{good}workerSelector: {{matchLabels: {{tier: gold}}}}");
     for (manifest, words) in [
         (good.replace("volumeMounts", "volumeMount"), &["manifest.yaml", "volumeMount", "line"][..]),

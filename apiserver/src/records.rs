@@ -11,6 +11,8 @@ use crate::error::{Error, Result};
 
 const FORMAT: u8 = 1;
 const PAGE: u32 = 1000;
+/// With one more scan, a page must still be within the 4 MiB that gRPC clients take by default.
+const ENOUGH_BYTES: usize = 512 << 10;
 
 pub(crate) fn encode(value: &impl Serialize) -> Bytes {
     let mut bytes = vec![FORMAT];
@@ -70,10 +72,22 @@ impl Records {
     }
 
     /// The first records of `span`, and whether there may be more.
-    pub async fn page<T: DeserializeOwned>(&self, span: Span, limit: u32) -> Result<(Vec<Stored<T>>, bool)> {
-        let page = self.0.scan(span, limit).await?;
-        let records = page.rows.into_iter().map(|(key, record)| Stored::decode(key, &record));
-        Ok((records.collect::<Result<_>>()?, page.more))
+    pub async fn page<T: DeserializeOwned>(&self, mut span: Span, limit: u32) -> Result<(Vec<Stored<T>>, bool)> {
+        let (mut records, mut bytes) = (Vec::<Stored<T>>::new(), 0);
+        // A scan ends with its range, and a client should not have to notice ranges.
+        loop {
+            let page = self.0.scan(span.clone(), limit - u32::try_from(records.len()).unwrap_or(limit)).await?;
+            for (key, record) in page.rows {
+                bytes += record.value.len();
+                records.push(Stored::decode(key, &record)?);
+            }
+            match records.last() {
+                Some(last) if page.more && records.len() < limit as usize && bytes < ENOUGH_BYTES => {
+                    span = span.after(&last.key)
+                }
+                _ => return Ok((records, page.more)),
+            }
+        }
     }
 
     pub fn all<T: DeserializeOwned>(&self, span: Span) -> impl Stream<Item = Result<Stored<T>>> {

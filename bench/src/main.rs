@@ -1,5 +1,7 @@
 //! Loam's benchmarks. Each runs Loam and its peer in turn, on the same work, through the interfaces that users call.
 
+mod api;
+mod process;
 mod report;
 mod store;
 mod wake;
@@ -28,6 +30,10 @@ enum Name {
     Wake,
     /// The state store, beside PostgreSQL and etcd
     Store(store::Options),
+    /// The public API, beside a gRPC server that does nothing
+    Api(api::Options),
+    #[command(hide = true)]
+    EmptyServer(api::EmptyServer),
 }
 
 #[global_allocator]
@@ -39,16 +45,18 @@ async fn main() -> Result<()> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     // Dropping a benchmark ends its servers and removes their files.
     tokio::select! {
-        done = run(&options) => done,
+        done = run(options) => done,
         _ = interrupt.recv() => bail!("interrupted"),
         _ = terminate.recv() => bail!("terminated"),
     }
 }
 
-async fn run(options: &Options) -> Result<()> {
-    let (name, rows) = match &options.name {
+async fn run(options: Options) -> Result<()> {
+    let (name, rows) = match options.name {
         Name::Wake => ("wake", wake::run(&options.loam).await?),
-        Name::Store(store) => ("store", store::run(&options.loam, store).await?),
+        Name::Store(store) => ("store", store::run(&options.loam, &store).await?),
+        Name::Api(api) => ("api", api::run(&options.loam, &api).await?),
+        Name::EmptyServer(server) => return server.serve().await,
     };
     report::publish(&rows, &options.out.join(name).with_extension("json"))
 }

@@ -6,7 +6,6 @@ mod figures;
 mod loam;
 mod outage;
 mod postgres;
-mod process;
 mod records;
 mod size;
 mod slow_sync;
@@ -21,17 +20,17 @@ use std::{
 use anyhow::{Context, Result, ensure};
 use clap::{Args, ValueEnum, builder::RangedU64ValueParser};
 
+pub use self::loam::Loam;
 use self::{
     etcd::Etcd,
     figures::Figures,
-    loam::Loam,
     postgres::Postgres,
     records::Records,
     slow_sync::SlowSync,
     system::System,
     throughput::{Operation, Work},
 };
-use crate::report::Row;
+use crate::{process, report::Row};
 
 #[derive(Args)]
 pub struct Options {

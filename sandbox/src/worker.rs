@@ -17,20 +17,21 @@ mod volumes;
 
 use std::{
     collections::BTreeMap,
+    convert::Infallible,
     io,
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
 };
 
-use futures::{FutureExt, future::join_all};
+use futures::future::join_all;
 use loam_identity::{AnyOf, Credentials, Role};
 use loam_proto::{
     chain,
     node::{Empty, Peer, WorkerInfo, report::Condition},
     v1::{ObjectRef, WorkerResources},
 };
-use tokio::{net::TcpListener, sync::Notify};
+use tokio::{net::TcpListener, sync::watch};
 
 use self::{lease::Lease, pool::Pool, slot::Slot, slots::Slots};
 use crate::Driver;
@@ -58,8 +59,8 @@ struct Worker {
     pool: Pool,
     /// The only one that may give it orders.
     agent: String,
-    /// Rung when the API has been told to drain this worker.
-    drained: Notify,
+    /// The API has been told to drain this worker.
+    drained: watch::Sender<bool>,
 }
 
 /// Serves until `stop`, then has its actors suspended.
@@ -87,14 +88,19 @@ pub async fn run(
         slots: Slots::new(config.capacity),
         pool: Pool::new(driver.clone()),
         agent: config.agent.name,
-        drained: Notify::new(),
+        drained: watch::Sender::new(false),
     });
 
+    let until_stopped = async {
+        tokio::select! {
+            never = worker.drain_when_told() => match never {},
+            () = stop => worker.evict_all().await,
+        }
+    };
     tokio::select! {
         never = loam_identity::serve(listener, config.credentials, ingress::service(worker.clone())) => match never {},
         never = lease::keep(&worker, &info) => match never {},
-        never = worker.drained.notified().then(|()| worker.evict_all()).then(|()| std::future::pending()) => never,
-        () = stop.then(|()| worker.evict_all()) => {}
+        () = until_stopped => {}
     }
     worker.slots.stop_all().await;
     worker.pool.close();
@@ -104,6 +110,16 @@ pub async fn run(
 }
 
 impl Worker {
+    async fn drain_when_told(&self) -> Infallible {
+        let mut drained = self.drained.subscribe();
+        loop {
+            let _ = drained.wait_for(|&drained| drained).await;
+            self.evict_all().await;
+            let _ = drained.wait_for(|&drained| !drained).await;
+            self.slots.reopen();
+        }
+    }
+
     /// It takes no more actors either.
     async fn evict_all(&self) {
         join_all(self.slots.drain().into_iter().map(|slot| self.evict(slot))).await;

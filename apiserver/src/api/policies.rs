@@ -14,7 +14,7 @@ use crate::{
     validate,
 };
 
-const KIND: &str = "the access policy of";
+const KIND: &str = "access policy";
 
 fn scope_of(atespace: Option<&v1::ObjectRef>) -> Result<Scope> {
     Ok(Scope::Atespace(validate::unscoped("atespace", atespace)?))

@@ -55,8 +55,11 @@ impl Server {
     }
 
     async fn check_images(&self, spec: &v1::ActorTemplate) -> Result<()> {
-        for image in spec.containers.iter().filter_map(|container| container.image.parse::<ImageRef>().ok()) {
-            if image.repository.starts_with(IMPORTED_HOST) && !self.bucket.has_blob(image.digest).await? {
+        let volumes = spec.volumes.iter().filter_map(|volume| Some(&volume.image.as_ref()?.reference));
+        let images = spec.containers.iter().map(|container| &container.image).chain(volumes);
+        for image in images.filter_map(|image| image.parse::<ImageRef>().ok()) {
+            let imported = image.repository.split('/').next() == Some(IMPORTED_HOST);
+            if imported && !self.bucket.has_blob(image.digest).await? {
                 return Err(Error::Precondition(format!(
                     "{image} is not in this cluster; bring it in with `loam image import`"
                 )));

@@ -109,16 +109,17 @@ impl Server {
         Ok(v1::MarkWorkerUnavailableResponse { worker: Some(self.set_duty(request.worker, Duty::Unavailable).await?) })
     }
 
-    /// While its lease lasts its actors may be running, and only the lease's end can prove that they are not.
+    /// It ends no lease, since the worker's actors could still be running. A drained worker that runs on starts afresh.
     pub(super) async fn delete_worker(&self, request: v1::DeleteWorkerRequest) -> Result<v1::Worker> {
         let (name, expected) =
             (validate::unscoped("worker", request.worker.as_ref())?, validate::expected(request.options)?);
         again_on_conflict(|| async {
             let known = self.worker(&name).await?;
             expected.check(&known.record.meta)?;
-            if known.live.is_some() {
+            if known.live.as_ref().is_some_and(|live| known.record.duty != Duty::Draining || live.allocated.actors > 0)
+            {
                 return Err(Error::Precondition(format!(
-                    "worker {name} is running; stop it, or wait for its lease to end"
+                    "worker {name} is running and not drained; drain it, or stop it"
                 )));
             }
             self.records.commit(known.record.removed()).await?;

@@ -13,11 +13,11 @@ use tempfile::TempDir;
 
 use self::api::{Compare, Connection, MOD_REVISION, PutRequest, RequestOp, StatusResponse, TxnRequest};
 use super::{
-    process::{PATIENCE, Process, eventually, free_addresses},
     records::Id,
     system::{Client, Elective, System},
     throughput::Operation,
 };
+use crate::process::{PATIENCE, Process, eventually, free_addresses};
 
 /// A write that a follower has passed to a dead leader hangs for seconds. Giving it up soon shows etcd at its best.
 const RETRY_AFTER: Duration = Duration::from_millis(50);

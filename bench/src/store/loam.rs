@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 use bytes::Bytes;
 use futures::future::try_join_all;
 use itertools::Itertools;
-use loam_identity::{Authority, Credentials, Role, Subject};
+use loam_identity::{Authority, CredentialFiles, Credentials, Role, Subject};
 use loam_statestore::{EngineKind, Key, Store, StoreError, Table, Txn};
 use rustix::process::Signal;
 use tempfile::TempDir;
@@ -18,11 +18,11 @@ use tokio::time::{Instant, sleep};
 
 use self::elections::Elections;
 use super::{
-    process::{PATIENCE, Process, eventually, free_addresses},
     records::{ATESPACES, Id},
     system::{Client, Elective, System},
     throughput::Operation,
 };
+use crate::process::{PATIENCE, Process, eventually, free_addresses};
 
 const TABLE: Table = Table::new(40);
 const NAMES: [&str; 3] = ["server-0", "server-1", "server-2"];
@@ -32,22 +32,24 @@ const BALANCED: Duration = Duration::from_secs(1);
 
 pub struct Loam {
     pub servers: Vec<Process>,
-    credentials: Credentials,
-    addresses: [String; 3],
+    /// The admin's.
+    pub credentials: Credentials,
+    pub addresses: [String; 3],
     store: Store,
     elections: Elections,
-    _dir: TempDir,
+    dir: TempDir,
+}
+
+fn issue(dir: &Path, role: Role, name: &str) -> Result<CredentialFiles> {
+    let authority = Authority::open(&dir.join(Authority::FILE_NAME))?;
+    Ok(authority.issue(&Subject::new(role, name.parse()?), &dir.join(name).join("tls"))?)
 }
 
 impl Loam {
     pub async fn start(program: &Path, engine: EngineKind) -> Result<Self> {
         let program = fs_err::canonicalize(program).context("build the loam program, or name it with --loam")?;
         let dir = tempfile::Builder::new().prefix("loam-bench-").tempdir()?;
-        let authority = Authority::open(&dir.path().join("ca.pem"))?;
-        let issue = |role, name: &str| {
-            let tls = dir.path().join(name).join("tls");
-            anyhow::Ok(authority.issue(&Subject::new(role, name.parse()?), &tls)?)
-        };
+        let issue = |role, name: &str| issue(dir.path(), role, name);
         let addresses = free_addresses::<3>()?.map(|address| address.to_string());
         let peers = NAMES.iter().zip(&addresses).map(|(name, address)| format!("{name}={address}")).join(",");
         let log = |name: &str| dir.path().join(name).with_extension("log");
@@ -64,9 +66,25 @@ impl Loam {
         let credentials = issue(Role::User, "admin")?.load()?;
         let store = eventually(&servers, async || Ok(Store::connect(&credentials, &addresses).await?)).await?;
         let elections = Elections::count(store.clone(), NAMES.map(log).into());
-        let this = Self { servers, credentials, addresses, store, elections, _dir: dir };
+        let this = Self { servers, credentials, addresses, store, elections, dir };
         this.settle().await?;
         Ok(this)
+    }
+
+    pub fn issue(&self, role: Role, name: &str) -> Result<CredentialFiles> {
+        issue(self.dir.path(), role, name)
+    }
+
+    /// Waits until the servers have finished the merges and splits that a load leaves behind.
+    pub async fn come_to_rest(&self) -> Result<()> {
+        let ticks = || self.servers.iter().map(Process::cpu_ticks).sum::<Result<u64>>();
+        let quiet = async || {
+            let before = ticks()?;
+            sleep(3 * BALANCED).await;
+            ensure!(ticks()? - before < 60, "the servers are still busy");
+            Ok(())
+        };
+        eventually(&self.servers, quiet).await
     }
 
     /// A new client, which knows nothing yet.

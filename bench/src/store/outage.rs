@@ -14,10 +14,10 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    process::PATIENCE,
     records::{ATESPACES, Id, value},
     system::{Client, Elective},
 };
+use crate::process::PATIENCE;
 use crate::report::percentile;
 
 pub const ROUNDS: usize = 5;

@@ -18,11 +18,11 @@ use tempfile::TempDir;
 use tokio_postgres::{Config, NoTls, Statement};
 
 use super::{
-    process::{Process, eventually, free_addresses},
     records::Id,
     system::{Client, System},
     throughput::Operation,
 };
+use crate::process::{Process, eventually, free_addresses};
 
 /// The records fit in the buffers, and no checkpoint falls in a run, so no page is logged whole twice.
 const SETTINGS: &str = "

@@ -9,10 +9,10 @@ use rustix::process::Signal;
 
 use super::{
     loam::{Loam, key},
-    process::{Process, eventually},
     records::{ATESPACES, Id, Records},
     throughput::{self, Operation, Work},
 };
+use crate::process::{Process, eventually};
 
 pub struct Size {
     pub records: usize,

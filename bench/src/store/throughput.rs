@@ -9,11 +9,11 @@ use anyhow::{Context, Result};
 use tokio::{task::JoinSet, time::timeout};
 
 use super::{
-    process::PATIENCE,
     records::{Id, Records},
     slow_sync,
     system::{Client, System},
 };
+use crate::process::PATIENCE;
 use crate::report::percentile;
 
 #[derive(Clone, Copy, PartialEq)]

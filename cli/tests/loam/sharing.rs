@@ -152,4 +152,12 @@ async fn placement_follows_a_workers_labels_and_state_and_a_drain_suspends_its_a
     cluster.restart().await;
     assert_eq!(cluster.get(&actor, "/").await.unwrap(), counts(2));
     assert_eq!(cluster.worker_of(&actor).await.unwrap(), second.worker_pod);
+
+    let deleted = v1::DeleteWorkerRequest { worker: named(&first), options: None };
+    cluster.api().control().delete_worker(deleted).await.unwrap();
+    let active = |worker: v1::Worker| worker.status.unwrap().state() == v1::WorkerState::Active;
+    eventually("the deleted worker to start afresh", async || {
+        cluster.api().workers().await.unwrap().into_iter().all(active)
+    })
+    .await;
 }

@@ -67,7 +67,7 @@ class Contract(ClusterTest):
 
     def test_a_complaint_about_a_template_names_its_field(self) -> None:
         def info(*sources: Json) -> Json:
-            return {"volumes": [{"name": "v", "system_info": {"data_sources": sources}}]}
+            return {"volumes": [{"name": "v", "system_info": {"data_sources": list(sources)}}]}
 
         def bundle(path: str) -> Json:
             return {"trust_bundle": {"names": ["system-roots.ate.dev"], "path": path}}

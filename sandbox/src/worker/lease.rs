@@ -90,9 +90,7 @@ pub(super) async fn keep(worker: &Worker, info: &WorkerInfo) -> Infallible {
                     .lease
                     .0
                     .send_replace(Term { epoch: granted.epoch, ends: asked + Duration::from_millis(granted.millis) });
-                if granted.drain {
-                    worker.drained.notify_one();
-                }
+                worker.drained.send_if_modified(|drained| std::mem::replace(drained, granted.drain) != granted.drain);
                 if !registered || std::mem::take(&mut complained) {
                     tracing::info!(epoch = granted.epoch, "holding a lease");
                 }

@@ -82,6 +82,11 @@ impl Slots {
         table.slots.values().cloned().collect()
     }
 
+    /// Ends a drain.
+    pub fn reopen(&self) {
+        self.table.lock().draining = false;
+    }
+
     pub async fn stop_all(&self) {
         let slots: Vec<_> = self.table.lock().slots.values().cloned().collect();
         join_all(slots.iter().map(|slot| slot.stop())).await;

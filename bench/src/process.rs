@@ -69,6 +69,16 @@ impl Process {
         Ok(kib / 1024.0)
     }
 
+    /// The processor time that it has used, in hundredths of a second.
+    pub fn cpu_ticks(&self) -> Result<u64> {
+        let stat = fs_err::read_to_string(format!("/proc/{}/stat", self.child.id()))?;
+        stat.rsplit(") ")
+            .take(1)
+            .flat_map(|fields| fields.split(' ').skip(11).take(2))
+            .map(|ticks| Ok(ticks.parse::<u64>()?))
+            .sum()
+    }
+
     fn has_ended(&self) -> bool {
         self.status("State:").is_none_or(|state| state.starts_with('Z'))
     }

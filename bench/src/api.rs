@@ -112,7 +112,7 @@ pub async fn run(program: &Path, options: &Options) -> Result<Vec<Row>> {
                 *sum += rate(clients, callers, length, get_actor).await? / f64::from(TURNS);
             }
         }
-        let what = format!("GetActor, {callers} callers, against an empty handler");
+        let what = format!("GetActor, {callers} at a time, against an empty handler");
         rows.push(Row::rate(&what, sums[0], sums[1].max(sums[2]), (callers > 1).then_some(0.6)));
     }
 

@@ -1,6 +1,7 @@
 //! This member's replica of one range, and what it does for callers while it leads.
 
 mod batches;
+mod quiet;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -51,6 +52,7 @@ pub(crate) struct Group {
     /// The sampled writes to each partition, since this was last emptied.
     pub traffic: Mutex<BTreeMap<String, u64>>,
     batches: Batches,
+    peers: Arc<Peers>,
 }
 
 impl Group {
@@ -61,9 +63,10 @@ impl Group {
         log: GroupLog,
         peers: Arc<Peers>,
     ) -> io::Result<Self> {
-        let raft = Raft::new(me, config, Network { peers, group: machine.group }, log.clone(), machine.clone());
+        let raft =
+            Raft::new(me, config, Network { peers: peers.clone(), group: machine.group }, log.clone(), machine.clone());
         let raft = raft.await.map_err(io::Error::other)?;
-        Ok(Self { batches: Batches::new(&raft), raft, machine, log, traffic: Mutex::default() })
+        Ok(Self { batches: Batches::new(&raft), raft, machine, log, traffic: Mutex::default(), peers })
     }
 
     /// Rings the disk's bell whenever the replica's report changes. Returns why Raft stopped.
@@ -160,7 +163,9 @@ impl Group {
     }
 
     async fn read(&self, partition: &str, read: impl FnOnce(&dyn View, &Bounds) -> io::Result<pb::Rows>) -> Reply {
-        if !Bug::StaleRead.is_planted() && !self.batches.confirm_leadership().await {
+        let led =
+            async || self.raft.is_leader() && (Bug::StaleRead.is_planted() || self.batches.confirm_leadership().await);
+        if !self.is_quiet().await && !led().await {
             return NOT_LEADER;
         }
         self.read_owned(partition, read).map_or(NOT_LEADER, Reply::Rows)

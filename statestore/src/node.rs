@@ -109,6 +109,12 @@ impl Node {
         self.groups.read().values().map(|running| running.group.clone()).collect()
     }
 
+    pub fn log_ends(&self) -> pb::LogEnds {
+        // Under the lock, since a replica that is taken out goes on to drop its log.
+        let groups = self.groups.read();
+        pb::LogEnds { ends: groups.iter().filter_map(|(&id, running)| Some((id, running.group.log_end()?))).collect() }
+    }
+
     pub fn is_full(&self) -> bool {
         self.full.load(Relaxed)
     }

@@ -3,11 +3,12 @@
 mod link;
 mod peers;
 mod service;
+mod witness;
 
 use loam_identity::Role;
 use tonic::{Request, Status, metadata::MetadataValue};
 
-pub(crate) use self::{link::CallError, peers::Peers, service::Service};
+pub(crate) use self::{link::CallError, peers::Peers, service::Service, witness::LogEnds};
 use crate::MemberId;
 
 const MAX_BATCH: usize = 1024;

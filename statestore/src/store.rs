@@ -8,7 +8,7 @@ use std::{
         Arc,
         atomic::{AtomicU64, Ordering::Relaxed},
     },
-    time::{Duration, SystemTime},
+    time::{Duration, Instant, SystemTime},
 };
 
 use bytes::Bytes;
@@ -22,6 +22,7 @@ use loam_proto::{
         replica_server::ReplicaServer, reply::Reply,
     },
 };
+use parking_lot::Mutex;
 use prost::Message;
 use tokio::{
     sync::watch,
@@ -42,6 +43,10 @@ use crate::{
 
 /// Long enough for several elections, and well within the time for which request ids are remembered.
 const DEADLINE: Duration = Duration::from_secs(8);
+/// For a replica other than the leader to answer a read from outside.
+const NEAR_PATIENCE: Duration = Duration::from_millis(50);
+/// After it has not, reads go straight to the leaders for this long.
+const NEAR_PAUSE: Duration = Duration::from_millis(250);
 const RETRY_AFTER: Duration = Duration::from_millis(10);
 
 #[derive(Clone)]
@@ -51,6 +56,8 @@ pub struct Store {
     node: Option<Arc<Node>>,
     /// How far the fastest clock that has written to the store is known to be ahead of ours.
     lag_micros: Arc<AtomicU64>,
+    /// Outside the cluster: which replica to ask first for a read, and from when on.
+    near: Arc<Mutex<(usize, Instant)>>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -115,7 +122,12 @@ impl Store {
     }
 
     pub(crate) fn over(peers: Arc<Peers>, node: Option<Arc<Node>>) -> Self {
-        Self { peers, node, lag_micros: Arc::default() }
+        Self {
+            peers,
+            node,
+            lag_micros: Arc::default(),
+            near: Arc::new((rand::random_range(..usize::MAX), Instant::now()).into()),
+        }
     }
 
     /// What members and admins call. A member must serve it at its address.
@@ -218,10 +230,35 @@ impl Store {
     }
 
     pub(crate) async fn ask(&self, partition: &Partition, operation: Operation) -> Result<pb::Rows, StoreError> {
-        match self.execute(partition, operation, &mut false).await? {
+        if let Some(Reply::Rows(rows)) = self.ask_near(partition, &operation).await {
+            return Ok(rows);
+        }
+        // Boxed, as most reads do not come this far.
+        match Box::pin(self.execute(partition, operation, &mut false)).await? {
             Reply::Rows(rows) => Ok(rows),
             _ => Err(StoreError::Malformed),
         }
+    }
+
+    /// Any replica of a quiet range can answer a read. A member asks itself, and a client asks one member for all
+    /// ranges, so that its reads share their messages.
+    async fn ask_near(&self, partition: &Partition, operation: &Operation) -> Option<Reply> {
+        let read = matches!(operation, Operation::Get(_) | Operation::Scan(_)).then_some(operation)?;
+        let read = pb::Operation { partition: partition.0.clone(), operation: Some(read.clone()) };
+        if let Some(node) = &self.node {
+            return Some(node.execute(read).await);
+        }
+        let (choice, _) = Some(*self.near.lock()).filter(|(_, from)| *from <= Instant::now())?;
+        let replica = {
+            let view = self.peers.view.borrow();
+            let voters = &view.range_of(&partition.0)?.voters;
+            *voters.iter().nth(choice.checked_rem(voters.len())?)?
+        };
+        let reply = timeout(NEAR_PATIENCE, self.attempt(Some(replica), read)).await.ok();
+        if !matches!(reply, Some(Reply::Rows(_))) {
+            *self.near.lock() = (choice.wrapping_add(1), Instant::now() + NEAR_PAUSE);
+        }
+        reply
     }
 
     /// Repeats `operation` until a leader answers it, and notes if an attempt was left `undecided`.

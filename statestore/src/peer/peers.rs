@@ -19,6 +19,7 @@ use tonic::{Status, Streaming};
 use super::{
     CallError, Envelope,
     link::{self, Link},
+    witness::{LogEnds, Witness},
 };
 use crate::{MemberId, machine::SnapshotData, member::Cluster, raft::GroupId, view::View};
 
@@ -39,6 +40,7 @@ pub(crate) struct Peers {
 struct Connected {
     address: String,
     link: Arc<Link>,
+    witness: Witness,
     _task: AbortOnDropHandle<()>,
 }
 
@@ -134,12 +136,22 @@ impl Peers {
             }
         };
         let task = tokio::spawn(async move { running.keep_connected(heard).await });
-        Connected { address: peer.address, link, _task: AbortOnDropHandle::new(task) }
+        Connected {
+            address: peer.address,
+            witness: Witness::new(link.clone()),
+            link,
+            _task: AbortOnDropHandle::new(task),
+        }
     }
 
     pub async fn call(&self, member: MemberId, group: GroupId, request: Request) -> Result<Response, CallError> {
         let wait = self.links.read().get(&member).ok_or(CallError::NotSent)?.link.call(group, request)?;
         wait.await.map_err(|_| CallError::NoAnswer)
+    }
+
+    /// `None` if the member has not been answering.
+    pub fn ask_log_ends(&self, member: MemberId) -> Option<LogEnds> {
+        self.links.read().get(&member)?.witness.ask()
     }
 
     pub async fn export(&self, member: MemberId, start: &str) -> Result<Streaming<pb::SnapshotPart>, Status> {

@@ -35,6 +35,7 @@ impl Service {
                 let reply = tokio::time::timeout(OPERATION_TIMEOUT, self.0.execute(operation)).await;
                 Some(Answered::Reply(pb::Reply { reply: Some(reply.unwrap_or(UNDECIDED)) }))
             }
+            Some(Asked::LogEnds(_)) => self.is_member(sender).then(|| Answered::LogEnds(self.0.log_ends())),
             // Boxed, so that the far more common operations do not carry its size.
             Some(request) => Box::pin(self.answer_raft(sender, call.group, request)).await,
             None => None,
@@ -64,7 +65,7 @@ impl Service {
                 raft.handle_transfer_leader(Wire::from_wire(transfer)).await.ok()?.ok()?;
                 Answered::Done(pb::Nothing {})
             }
-            Asked::Operation(_) => return None,
+            Asked::Operation(_) | Asked::LogEnds(_) => return None,
         })
     }
 }

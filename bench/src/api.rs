@@ -106,31 +106,30 @@ pub async fn run(program: &Path, options: &Options) -> Result<Vec<Row>> {
     let (_peer, address) = EmptyServer::start(&loam).await?;
     let (peers, mut rows) = (connect(&user, &[&address; 3].map(String::clone)), Vec::new());
     for &callers in &options.callers {
-        let mut sums = [0.0; 3];
+        let mut sums = [0.0; 4];
         for _ in 0..TURNS {
-            for (sum, clients) in sums.iter_mut().zip([&clients[..], &peers[..], &peers[..1]]) {
+            for (sum, clients) in sums.iter_mut().zip([&clients[..], &clients[..1], &peers[..], &peers[..1]]) {
                 *sum += rate(clients, callers, length, get_actor).await? / f64::from(TURNS);
             }
         }
+        println!(
+            "{callers} at a time, over 3 connections and over 1: Loam {:.0?}, the peer {:.0?}",
+            &sums[..2],
+            &sums[2..]
+        );
         let what = format!("GetActor, {callers} at a time, against an empty handler");
-        rows.push(Row::rate(&what, sums[0], sums[1].max(sums[2]), (callers > 1).then_some(0.6)));
+        rows.push(Row::rate(&what, sums[0].max(sums[1]), sums[2].max(sums[3]), (callers > 1).then_some(0.6)));
     }
 
-    let (many, sizes) = (options.actors as usize, [100, 1000]);
-    let mut times = Vec::new();
-    for actors in [FEW, many] {
-        fill::through_store(&loam, FEW..actors).await?;
-        for size in sizes {
-            times.push(page_time(&clients, actors, size).await?);
-        }
+    // The smallest fits in the servers' write buffers, and the others are read from their files.
+    let (many, mut filled, mut times) = (options.actors as usize, FEW, Vec::new());
+    for actors in [FEW, (many / 10).max(FEW), many] {
+        fill::through_store(&loam, std::mem::replace(&mut filled, actors)..actors).await?;
+        times.push((actors, [page_time(&clients, actors, 100).await?, page_time(&clients, actors, 1000).await?]));
     }
-    for (size, (few, large)) in sizes.iter().zip(times.iter().zip(&times[sizes.len()..])) {
-        rows.push(Row::latency(
-            &format!("A page of {size} among {many} actors, against {FEW}"),
-            *large,
-            *few,
-            Some(0.9),
-        ));
+    for ((fewer, small), (index, size)) in itertools::iproduct!(&times[..2], [100, 1000].into_iter().enumerate()) {
+        let what = format!("A page of {size} among {many} actors, against {fewer}");
+        rows.push(Row::latency(&what, times[2].1[index], small[index], (*fewer == FEW).then_some(1.0)));
     }
 
     let templates = rate(&clients, 64, length * TURNS, fill::create_any_template).await?;

@@ -138,7 +138,7 @@ impl Group {
             }
             Operation::Get(_) | Operation::Scan(_) => MALFORMED,
             _ if !self.raft.is_leader() => NOT_LEADER,
-            Operation::Commit(command) => self.commit(partition, command).await,
+            Operation::Commit(command) => Box::pin(self.commit(partition, command)).await,
             Operation::ChangesAfter(revision) => {
                 let changes = Box::pin(tokio::time::timeout(WATCH_WAIT, self.changes(&partition, revision)));
                 changes.await.unwrap_or(Reply::Changes(pb::Changes::default()))
@@ -165,7 +165,7 @@ impl Group {
     async fn read(&self, partition: &str, read: impl FnOnce(&dyn View, &Bounds) -> io::Result<pb::Rows>) -> Reply {
         let led =
             async || self.raft.is_leader() && (Bug::StaleRead.is_planted() || self.batches.confirm_leadership().await);
-        if !self.is_quiet().await && !led().await {
+        if !self.is_quiet().await && !Box::pin(led()).await {
             return NOT_LEADER;
         }
         self.read_owned(partition, read).map_or(NOT_LEADER, Reply::Rows)

@@ -45,6 +45,7 @@ impl Visit {
 }
 
 impl Gate {
+    /// What few requests do is boxed, so that the others do not carry its size.
     pub async fn pass(self: Arc<Self>, mut request: Request<Incoming>) -> Result<Response<Body>, Infallible> {
         let (server, uri) = (&self.server, request.uri().clone());
         let (path, visitor) = (uri.path(), Visitor::of(request.extensions()).expect("it came through TLS").clone());
@@ -66,12 +67,12 @@ impl Gate {
             return Ok(call.serve(server, visit, request).await);
         }
         if let Some(document) = document {
-            return Ok(server.publish(document).await);
+            return Ok(Box::pin(server.publish(document)).await);
         }
 
         let event = visit.event(method(path), "");
         if let (true, Some(user @ Caller::User(_))) = (path.starts_with(STORE), &visit.caller) {
-            match server.authorize(user, "use_store", &Demand::global(Grade::Owner)).await {
+            match Box::pin(server.authorize(user, "use_store", &Demand::global(Grade::Owner))).await {
                 Ok(()) => server.audit.record(&event, None),
                 Err(refusal) => return Ok(server.refuse(&event, refusal.into()).into_http()),
             }
@@ -97,10 +98,12 @@ impl Server {
             let Some((_, token)) = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) else {
                 return Err(Status::unauthenticated("a client certificate or a bearer token is required"));
             };
-            return self.providers.verify(token.trim()).await.map(Caller::User).map_err(|error| match error {
-                TokenError::Invalid(_) => Status::unauthenticated(error.to_string()),
-                TokenError::NoKeys => Status::unavailable(error.to_string()),
-            });
+            return Box::pin(self.providers.verify(token.trim())).await.map(Caller::User).map_err(
+                |error| match error {
+                    TokenError::Invalid(_) => Status::unauthenticated(error.to_string()),
+                    TokenError::NoKeys => Status::unavailable(error.to_string()),
+                },
+            );
         };
         let caller = visitor.caller()?;
         let keyring = match self.trust.last_seen() {
@@ -109,7 +112,7 @@ impl Server {
             None if caller.role() == Role::Server || self.grants.is_bootstrap_owner(&certificate.id) => {
                 return Ok(caller);
             }
-            None => self.trust.keyring().await?,
+            None => Box::pin(self.trust.keyring()).await?,
         };
         if keyring.is_revoked(&certificate.id, certificate.issued) {
             return Err(Status::unauthenticated(format!("the certificate of {} has been revoked", certificate.id)));

@@ -33,7 +33,8 @@ impl Server {
         }
         let template = Template { name, meta, blueprint: Blueprint { spec: Proto(spec), location }, golden };
         match self.records.commit(txn.put(&key, encode(&template))).await {
-            Ok(_) => self.announce_chores(&template.name.atespace),
+            Ok(_) if matches!(template.golden, Golden::Building) => self.announce_chores(&template.name.atespace),
+            Ok(_) => {}
             Err(StoreError::Conflict(0)) => return Err(atespaces::missing(&template.name.atespace)),
             Err(StoreError::Conflict(_)) => return Err(Error::AlreadyExists("template", template.name.to_string())),
             Err(error) => return Err(error.into()),

@@ -52,7 +52,7 @@ fn io_error(error: lsm_tree::Error) -> io::Error {
 }
 
 fn get(tree: &AnyTree, key: &[u8], at: SeqNo) -> io::Result<Option<Bytes>> {
-    Ok(tree.get(key, at).map_err(io_error)?.map(Bytes::from_owner))
+    Ok(tree.get(key, at).map_err(io_error)?.map(Into::into))
 }
 
 impl Tree {
@@ -106,7 +106,7 @@ impl Tree {
         let mut file = self.shared.tree.ingestion().map_err(io_error)?;
         for (key, value) in run {
             match value {
-                Some(value) => file.write(&key[..], &value[..]),
+                Some(value) => file.write(&key[..], value.clone()),
                 None => file.write_tombstone(&key[..]),
             }
             .map_err(io_error)?;
@@ -157,10 +157,6 @@ impl Version {
     /// They keep their files by themselves.
     pub fn rows(&self, span: &Span) -> Rows<'static> {
         let rows = self.tree.range(span.start.clone()..span.end.clone(), self.number, None).map(Guard::into_inner);
-        Box::new(
-            rows.map(|row| {
-                row.map(|(key, value)| (Bytes::from_owner(key), Bytes::from_owner(value))).map_err(io_error)
-            }),
-        )
+        Box::new(rows.map(|row| row.map(|(key, value)| (key.into(), value.into())).map_err(io_error)))
     }
 }

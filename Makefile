@@ -8,7 +8,7 @@ ENGINE ?= fjall
 JEPSEN := $(SUDO) target/debug/loam-jepsen
 PLANTED := $(JEPSEN) --loam target/debug/loam-planted --planted
 
-.PHONY: demo test jepsen jepsen-short bench setup build lint
+.PHONY: demo test interop jepsen jepsen-short bench setup build lint
 
 ## Installs what is missing, builds, and tells the counter's story.
 demo: build
@@ -18,6 +18,14 @@ demo: build
 test: setup
 	cargo $(AS_ROOT) test --locked --workspace
 	$(MAKE) jepsen-short
+
+## Replays the known clients' calls with grpcurl. It comes from conda-forge, which needs micromamba.
+interop: setup
+	[ -x target/grpcurl/bin/grpcurl ] || micromamba create --quiet --yes --root-prefix $(CURDIR)/target/mamba \
+		--prefix $(CURDIR)/target/grpcurl --override-channels --channel conda-forge grpcurl
+	cargo build --locked --workspace
+	cd cli/tests/python && $(SUDO) env LOAM=$(CURDIR)/target/debug/loam GRPCURL=$(CURDIR)/target/grpcurl/bin/grpcurl \
+		no_proxy='*' /usr/bin/python3 -B -m unittest test_grpcurl
 
 ## Runs the servers under the faults that SEED picks. FAULTS and WORKLOADS narrow it; ARGS passes other options.
 jepsen: setup

@@ -33,6 +33,8 @@ const LOOK_EVERY: Duration = Duration::from_secs(1);
 /// Lets a burst of writes share one look.
 const GATHER: Duration = Duration::from_millis(10);
 const MAX_BACKOFF: Duration = Duration::from_secs(5);
+/// With very many waiting, as templates do for room, each waits this much longer for every other.
+const BACKOFF_EACH: Duration = Duration::from_millis(20);
 const MAX_CLEANING: usize = 16;
 /// Some clients make a template for every actor, by the thousand.
 const MAX_BUILDING: usize = 256;
@@ -78,7 +80,8 @@ impl Server {
 
     async fn start_chores(self: &Arc<Self>, attempts: &mut BTreeMap<Key, Attempt>, turns: &Arc<Turns>) -> Result<()> {
         let ended: BTreeMap<_, _> = attempts.extract_if(.., |_, attempt| attempt.task.is_finished()).collect();
-        let ranges = stream::iter(self.records.led());
+        let waiting = u32::try_from(attempts.len() + ended.len()).unwrap_or(u32::MAX);
+        let (ranges, longest) = (stream::iter(self.records.led()), MAX_BACKOFF.max(BACKOFF_EACH * waiting));
         let mut chores = pin!(ranges.flat_map(|bounds| self.records.all::<Chore>(Span::within(keys::CHORES, &bounds))));
         while let Some(chore) = chores.try_next().await? {
             if attempts.contains_key(&chore.key) {
@@ -91,7 +94,7 @@ impl Server {
                     if !matches!(error, Error::NoPlace(_)) {
                         tracing::warn!(chore = chore.key.name, error = chain(&error), "a chore will be tried again");
                     }
-                    sleep((first.elapsed() / 4).min(MAX_BACKOFF)).await;
+                    sleep((first.elapsed() / 4).min(longest)).await;
                 }
             });
             attempts.insert(key, Attempt { task, first });

@@ -205,13 +205,14 @@ impl Client {
     }
 
     pub async fn import_image(&self, name: &str, source: &Path) -> Result<ImageRef> {
-        self.import_image_showing(name, source, &Progress::new("")).await
+        self.import_image_showing(name, source, "", &Progress::new("")).await
     }
 
     pub(crate) async fn import_image_showing(
         &self,
         name: &str,
         source: &Path,
+        atespace: &str,
         progress: &Progress,
     ) -> Result<ImageRef> {
         let path = source.to_owned();
@@ -220,13 +221,14 @@ impl Client {
         let blobs = packed.parts.iter().chain([&packed.manifest]);
         progress.count_bytes(blobs.clone().flat_map(|blob| blob.file.metadata()).map(|file| file.len()).sum());
         for blob in blobs {
-            self.import_blob(blob, progress.clone()).await?;
+            self.import_blob(blob, atespace, progress.clone()).await?;
         }
         Ok(ImageRef { repository: format!("{IMPORTED_HOST}/{name}"), digest: packed.manifest.digest })
     }
 
-    async fn import_blob(&self, blob: &Blob, progress: Progress) -> Result<()> {
-        let first = ImportBlobRequest { digest: blob.digest.to_string(), ..Default::default() };
+    async fn import_blob(&self, blob: &Blob, atespace: &str, progress: Progress) -> Result<()> {
+        let first =
+            ImportBlobRequest { digest: blob.digest.to_string(), atespace: atespace.into(), ..Default::default() };
         let chunks = ReaderStream::with_capacity(fs_err::tokio::File::open(&blob.file).await?, BLOB_CHUNK_BYTES);
         let chunks = chunks.inspect_ok(move |data| progress.advance(data.len()));
         // A read that fails ends the stream, and the server then finds that the digest does not match.

@@ -23,6 +23,9 @@ pub(super) enum Image {
         name: String,
         /// The directory or file
         path: PathBuf,
+        /// Any atespace in which you are an editor; a global owner needs none
+        #[arg(short, long)]
+        atespace: Option<loam_proto::Name>,
     },
 }
 
@@ -37,9 +40,11 @@ fn repository(text: &str) -> Result<String, &'static str> {
 
 impl Image {
     pub async fn run(self, common: &Common) -> Result<()> {
-        let Self::Import { name, path } = self;
+        let Self::Import { name, path, atespace } = self;
         let (client, progress) = (common.client()?, Progress::new(format!("Importing {name}")));
-        let image = progress.during(client.import_image_showing(&name, &path, &progress)).await?;
+        let image = progress
+            .during(client.import_image_showing(&name, &path, atespace.as_deref().unwrap_or_default(), &progress))
+            .await?;
         if let Err(error) = common.imported().and_then(|imported| imported.remember(&name, &image)) {
             note(&format!(
                 "Warning: {name} does not mean this image yet, so give templates its whole reference: {error:#}"

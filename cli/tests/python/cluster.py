@@ -58,7 +58,9 @@ class Api:
             answer = next(ask(iter([field(4, symbol)]), metadata=self.metadata))
             unknown: Any = wrappers_pb2.BytesValue.FromString(answer)
             files = next(one.data for one in unknown.UnknownFields() if one.field_number == 4)
-            self.pool.Add(descriptor_pb2.FileDescriptorProto.FromString(wrappers_pb2.BytesValue.FromString(files).value))
+            self.pool.Add(
+                descriptor_pb2.FileDescriptorProto.FromString(wrappers_pb2.BytesValue.FromString(files).value)
+            )
         return self
 
     def message(self, name: str) -> Message:
@@ -73,10 +75,14 @@ class Api:
     def encode(self, call: str, request: Json) -> bytes:
         return json_format.ParseDict(request, self.message(f"substrate.ateapi.v1.{call}Request")).SerializeToString()
 
+    def response(self, call: str) -> Message:
+        return self.message(self.pool.FindMethodByName(f"{CONTROL}.{call}").output_type.full_name)
+
+    def plain(self, message: Message) -> Json:
+        return json_format.MessageToDict(message, preserving_proto_field_name=True)
+
     def __call__(self, call: str, /, **request: Any) -> Json:
-        response = self.message(self.pool.FindMethodByName(f"{CONTROL}.{call}").output_type.full_name)
-        response.ParseFromString(self.send(call, self.encode(call, request)))
-        return json_format.MessageToDict(response, preserving_proto_field_name=True)
+        return self.plain(self.response(call).FromString(self.send(call, self.encode(call, request))))
 
 
 class ClusterTest(unittest.TestCase):

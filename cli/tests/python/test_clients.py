@@ -35,7 +35,11 @@ class Clients(ClusterTest):
             "wakeup_probe": {"http_get": {"path": "/readyz", "port": port}},
             "volume_mounts": [{"name": "data", "mount_path": data}],
         }
-        fields = {"containers": [container], "volumes": [{"name": "data", "durable_dir": {}}], "snapshot_config": FILES_ONLY}
+        fields = {
+            "containers": [container],
+            "volumes": [{"name": "data", "durable_dir": {}}],
+            "snapshot_config": FILES_ONLY,
+        }
         return self.template(atespace, name, **fields | changes)
 
     def golden(self, template: Json) -> Json:
@@ -69,11 +73,15 @@ class Clients(ClusterTest):
         self.assertEqual(self.request(task)[0], 404)
 
         status = self.api("CreateActor", actor={"metadata": task, "actor_template": task})["status"]
-        self.assertEqual((status["last_assigned_generation"], status["snapshots"][0]["owner"]), (1, "SNAPSHOT_OWNER_TAG"))
+        self.assertEqual(
+            (status["last_assigned_generation"], status["snapshots"][0]["owner"]), (1, "SNAPSHOT_OWNER_TAG")
+        )
         with self.refused("NOT_FOUND"):
             self.api("GetActorEgressPolicy", actor=task, name="default")
         rules = [{"tls_passthrough": {"hostnames": ["*"], "ports": {"all": {}}}}]
-        self.api("CreateActorEgressPolicy", actor=task, egress_policy={"metadata": ref("ax", "default"), "rules": rules})
+        self.api(
+            "CreateActorEgressPolicy", actor=task, egress_policy={"metadata": ref("ax", "default"), "rules": rules}
+        )
         self.assertTrue(self.api("ResumeActor", actor=task)["resumed"])
         self.assertEqual(self.request(task), (200, "1"))
         saving = {"metadata": tag, "source_actor": task, "scope": "TAG_SCOPE_ATESPACE"}
@@ -95,10 +103,20 @@ class Clients(ClusterTest):
         self.api("DeleteAtespace", atespace={"name": "ax"})
 
     def test_kagent_wakes_a_conversation_for_each_turn(self) -> None:
-        token = {"header": "authorization", "prefix": "Bearer ", "actor_jwt": {"audiences": ["kagent-runtime"], "expiration_seconds": 600}}
+        token = {
+            "header": "authorization",
+            "prefix": "Bearer ",
+            "actor_jwt": {"audiences": ["kagent-runtime"], "expiration_seconds": 600},
+        }
         key = {"header": "x-api-key", "credential_uri": "ate-secret://k8s.io/default/kagent/model/key"}
         rules = [
-            {"http": {"hostnames": ["controller.kagent"], "ports": {"numbers": [8083]}, "effects": {"replace_headers": [token]}}},
+            {
+                "http": {
+                    "hostnames": ["controller.kagent"],
+                    "ports": {"numbers": [8083]},
+                    "effects": {"replace_headers": [token]},
+                }
+            },
             {"https": {"hostnames": ["model.example"], "effects": {"replace_headers": [key]}}},
         ]
         self.api("CreateAtespace", atespace={"metadata": {"name": "kagent"}})
@@ -112,13 +130,17 @@ class Clients(ClusterTest):
 
         chat, tag = ref("kagent", "chat"), ref("kagent", "checkpoint")
         self.api("CreateActor", actor={"metadata": chat, "actor_template": ref("kagent", "agent")})
-        self.api("CreateActorEgressPolicy", actor=chat, egress_policy={"metadata": ref("kagent", "default"), "rules": rules})
+        self.api(
+            "CreateActorEgressPolicy", actor=chat, egress_policy={"metadata": ref("kagent", "default"), "rules": rules}
+        )
         for turn in "123":
             self.assertEqual(self.request(chat), (200, turn))
             saved = self.api("SuspendActor", actor=chat, options={"mode": "DURABILITY_MODE_SYNCHRONOUS"})["actor"]
             (snapshot,) = saved["status"]["snapshots"]
             self.assertEqual(snapshot["durable_snapshot"]["state"], "SNAPSHOT_STORAGE_STATE_COMPLETED")
-            self.assertTrue(snapshot["durable_snapshot"]["object"]["snapshot_uri"].startswith(location["storage_location"]))
+            self.assertTrue(
+                snapshot["durable_snapshot"]["object"]["snapshot_uri"].startswith(location["storage_location"])
+            )
         made = self.api("CreateTag", tag={"metadata": tag, "source_actor": chat, "scope": "TAG_SCOPE_ATESPACE"})
         self.assertEqual(made["status"]["snapshot"]["uuid"], made["metadata"]["uid"])
         self.assertEqual((self.api("GetTag", tag=tag), self.api("GetActor", actor=chat)), (made, saved))

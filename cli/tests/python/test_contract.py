@@ -16,12 +16,13 @@ def guarded(whole: Json, **changes: Any) -> Json:
 class Contract(ClusterTest):
     def check_guards(self, call: str, name: str, stored: Json, **more: Any) -> Json:
         """Tries an update with each wrong guard, and then makes it."""
-        for changes, code in [
+        cases: list[tuple[Json, str]] = [
             ({"uid": ""}, INVALID),
             ({"version": 0}, INVALID),
             ({"uid": str(uuid.uuid4())}, "ABORTED"),
             ({"version": 99}, "ABORTED"),
-        ]:
+        ]
+        for changes, code in cases:
             with self.subTest(call=call, **changes), self.refused(code):
                 self.api(call, **{name: guarded(stored, **changes)}, **more)
         updated = self.api(call, **{name: stored}, **more)
@@ -63,7 +64,9 @@ class Contract(ClusterTest):
         effects = {"replace_headers": headers}
         rules = [{"https": {"hostnames": [f"n{r}.n{n}.a" for n in range(256)], "effects": effects}} for r in range(256)]
         egress = {"metadata": ref("large", "default"), "rules": rules}
-        self.assertEqual(len(self.api("CreateActorEgressPolicy", actor=ref("large", "a"), egress_policy=egress)["rules"]), 256)
+        self.assertEqual(
+            len(self.api("CreateActorEgressPolicy", actor=ref("large", "a"), egress_policy=egress)["rules"]), 256
+        )
 
     def test_a_complaint_about_a_template_names_its_field(self) -> None:
         def info(*sources: Json) -> Json:
@@ -165,7 +168,10 @@ class Contract(ClusterTest):
 
     def test_a_worker_is_created_marked_drained_and_deleted(self) -> None:
         uid = str(uuid.uuid4())
-        name, fixed = {"name": uid}, {"worker_namespace": "ns", "worker_pool": "p", "worker_pod": "p-1", "node_name": "n"}
+        name, fixed = (
+            {"name": uid},
+            {"worker_namespace": "ns", "worker_pool": "p", "worker_pod": "p-1", "node_name": "n"},
+        )
         worker = self.api("CreateWorker", worker={"metadata": name, "worker_pod_uid": uid} | fixed)
         self.assertEqual(worker["status"], {"state": "WORKER_STATE_UNAVAILABLE"})
         with self.refused("ALREADY_EXISTS"):

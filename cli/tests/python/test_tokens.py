@@ -36,7 +36,9 @@ def certify(directory: Path, name: x509.GeneralName | None) -> Path:
     directory.mkdir(exist_ok=True)
     signed = builder.add_extension(extension, critical=False).sign(CA_KEY, hashes.SHA256())
     (directory / "tls.crt").write_bytes(signed.public_bytes(pem))
-    (directory / "tls.key").write_bytes(key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()))
+    (directory / "tls.key").write_bytes(
+        key.private_bytes(pem, serialization.PrivateFormat.PKCS8, serialization.NoEncryption())
+    )
     return directory
 
 
@@ -47,7 +49,11 @@ class FakeIssuer(BaseHTTPRequestHandler):
     def do_GET(self) -> None:
         keys = [json.loads(RSAAlgorithm.to_jwk(key.public_key())) | {"kid": kid} for kid, key in self.keys.items()]
         shared_secret = {"kty": "oct", "kid": "shared", "k": "c2VjcmV0"}
-        document = {"keys": [*keys, shared_secret]} if self.path == "/keys" else {"issuer": self.url, "jwks_uri": f"{self.url}/keys"}
+        document = (
+            {"keys": [*keys, shared_secret]}
+            if self.path == "/keys"
+            else {"issuer": self.url, "jwks_uri": f"{self.url}/keys"}
+        )
         body = json.dumps(document).encode()
         self.send_response(200 if self.headers["authorization"] == "Bearer discovery" else 401)
         self.send_header("content-length", str(len(body)))
@@ -110,7 +116,9 @@ class Tokens(ClusterTest):
     def test_an_issuers_new_key_works_at_once_and_so_does_the_command_line(self) -> None:
         self.connect(token=FakeIssuer.token())("ListAtespaces")
         (self.dir / "token").write_text(FakeIssuer.token("second") + "\r\n")
-        self.loam(f"--token-file={self.dir}/token", f"--endpoint={self.settings['api'][1]}", "create", "atespace", "by-token")
+        self.loam(
+            f"--token-file={self.dir}/token", f"--endpoint={self.settings['api'][1]}", "create", "atespace", "by-token"
+        )
         self.assertIn((f"user:{ACCOUNT}", "by-token"), [(line["caller"], line["object"]) for line in self.audit()])
 
     def test_another_ca_can_name_its_own_users_and_none_of_loams(self) -> None:
@@ -130,7 +138,10 @@ class Tokens(ClusterTest):
         tls = ssl.create_default_context(cafile=self.dir / "cluster/admin/ca.crt")
         web = urllib.request.build_opener(urllib.request.ProxyHandler({}), urllib.request.HTTPSHandler(context=tls))
         issuer = "https://" + self.settings["api"][0].replace("127.0.0.1", "localhost")
-        with web.open(f"{issuer}/.well-known/openid-configuration") as found, web.open(json.load(found)["jwks_uri"]) as keys:
+        with (
+            web.open(f"{issuer}/.well-known/openid-configuration") as found,
+            web.open(json.load(found)["jwks_uri"]) as keys,
+        ):
             key = jwt.PyJWKSet.from_dict(json.load(keys))[jwt.get_unverified_header(token)["kid"]]
         return dict(jwt.decode(token, key.key, ["ES256", "RS256"], audience="kagent-runtime", issuer=issuer))
 

@@ -119,9 +119,9 @@ impl Server {
                 sleep(SAVE_TIMEOUT).await;
                 self.release(snapshot, Uuid::nil()).await?;
             }
-            Chore::CheckHold { snapshot, holder } => {
-                let _turn = turns.cleaning.acquire().await;
-                if !self.has_followed(holder).await? {
+            Chore::CheckHold { snapshot, holder, fence } => {
+                if !self.has_followed(holder, *fence).await? {
+                    let _turn = turns.cleaning.acquire().await;
                     self.release(snapshot, holder.uid).await?;
                 }
             }

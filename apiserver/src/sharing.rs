@@ -1,8 +1,10 @@
 //! Actors and tags share snapshots, and copy nothing. Each has a hold in the atespace that the snapshot was taken in,
 //! and the objects go with the last hold.
 
-use loam_proto::{Name, Ref};
-use loam_statestore::{Key, Txn};
+use std::time::Duration;
+
+use loam_proto::Ref;
+use loam_statestore::{Key, StoreError, Txn};
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
@@ -11,6 +13,8 @@ use crate::{
     error::Result,
     model::{Chore, Meta, Snapshot, keys},
 };
+
+const GRACE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Holder {
@@ -48,13 +52,13 @@ impl Server {
         // fence before it decides, so the holder cannot follow after all.
         let fence = keys::fence(&atespace);
         let revision = self.records.get(&fence).await?.map_or(0, |fence| fence.revision);
-        let check = Chore::CheckHold { snapshot: Box::new(snapshot.clone()), holder: new };
+        let check = Chore::CheckHold { snapshot: Box::new(snapshot.clone()), holder: new, fence: revision };
         self.records.commit(check.add_to(take(Txn::new(lender)), lender)).await?;
         Ok(txn.if_unchanged(&fence, revision))
     }
 
-    /// Whether `holder` was created. If not, it never will be.
-    pub(crate) async fn has_followed(&self, holder: &Holder) -> Result<bool> {
+    /// Whether `holder` was created. If not, it never will be. `fence` is the revision that its creation relies on.
+    pub(crate) async fn has_followed(&self, holder: &Holder, fence: u64) -> Result<bool> {
         #[derive(Deserialize)]
         struct Any {
             meta: Meta,
@@ -67,8 +71,15 @@ impl Server {
         if exists().await? {
             return Ok(true);
         }
-        let atespace: &Name = &holder.name.atespace;
-        self.records.commit(Txn::new(atespace).put(&keys::fence(atespace), "")).await?;
-        exists().await
+        // The fence stops every creation that is under way in the atespace, so this one gets time to finish.
+        tokio::time::sleep(GRACE).await;
+        if exists().await? {
+            return Ok(true);
+        }
+        let key = keys::fence(&holder.name.atespace);
+        match self.records.commit(Txn::new(&holder.name.atespace).if_unchanged(&key, fence).put(&key, "")).await {
+            Ok(_) | Err(StoreError::Conflict(_)) => exists().await,
+            Err(error) => Err(error.into()),
+        }
     }
 }

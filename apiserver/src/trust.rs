@@ -118,7 +118,10 @@ impl Trust {
     async fn drop_strange_authority(&self) -> Result<()> {
         let (own, roots) = (Authority::read(&self.file)?, self.credentials.roots());
         let is_strange = |keyring: &Keyring| {
-            keyring.authority != own && !keyring.authority.as_ref().is_some_and(|stored| stored.is_trusted_by(&roots))
+            let is_ours = |stored: &Authority| {
+                stored.is_trusted_by(&roots) || own.as_ref().is_some_and(|own| stored.descends_from(own))
+            };
+            keyring.authority != own && !keyring.authority.as_ref().is_some_and(is_ours)
         };
         if is_strange(&*self.keyring().await?) {
             self.change(|keyring| {

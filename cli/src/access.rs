@@ -27,7 +27,7 @@ pub struct AccessOptions {
     #[command(flatten)]
     #[serde(flatten)]
     pub client_ca: ClientCa,
-    /// The issuer of actors' tokens; verifiers must reach a server at it [default: https://idp.ate-system.svc]
+    /// The issuer of actors' tokens; verifiers must reach a server at it [default: https://idp.ate-system.svc, or under `loam up` the first server]
     #[arg(long, value_name = "URL", value_parser = issuer)]
     pub issuer: Option<String>,
     /// How many calls a second each server takes from one user [default: 50000]

@@ -62,7 +62,7 @@ pub fn make_key_if_missing(file: &Path) -> Result<()> {
 pub fn at(location: &str, key: &Path) -> Result<Backup> {
     let (parent, name) = location.rsplit_once('/').unwrap_or((".", location));
     anyhow::ensure!(
-        !name.is_empty() && !Path::new(location).is_dir(),
+        !name.is_empty() && !parent.ends_with(":/") && !Path::new(location).is_dir(),
         "{location} must name a file, and not a directory"
     );
     Ok(Backup { key: read_key(key)?, bucket: Bucket::open(&format!("{parent}/"))?, name: name.into() })

@@ -52,7 +52,13 @@ impl<T> Call<T> for Result<tonic::Response<T>, Status> {
         tracing::debug!("{purpose}: {:?}", self.as_ref().map_or_else(Status::code, |_| tonic::Code::Ok));
         self.map(tonic::Response::into_inner).map_err(|status| {
             let unreached = std::error::Error::source(&status).is_some();
-            let hint = if unreached { "; is the cluster running? `loam doctor` can tell" } else { "" };
+            let hint = match unreached {
+                true if chain(&status).contains("UnknownIssuer") => {
+                    "; the cluster has another CA, so ask an owner for new credentials"
+                }
+                true => "; is the cluster running? `loam doctor` can tell",
+                false => "",
+            };
             anyhow!("failed to {purpose}: rpc error: code = {:?} desc = {}{hint}", status.code(), chain(&status))
         })
     }

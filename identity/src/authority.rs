@@ -16,7 +16,11 @@ use rcgen::{
 };
 use serde::{Deserialize, Serialize};
 
-use crate::{Certificate, CredentialFiles, Role, Subject, certificate::CLOCK_SKEW, credentials::write_private};
+use crate::{
+    Certificate, CredentialFiles, Role, Subject,
+    certificate::{CA_NAME, CLOCK_SKEW},
+    credentials::write_private,
+};
 
 const FORMAT: u32 = 1;
 const CA_LIFETIME: Duration = Duration::from_hours(3650 * 24);
@@ -30,6 +34,8 @@ pub struct Authority {
     key: String,
     root: String,
     former: Option<Former>,
+    /// The names of all that came before it.
+    forebears: Vec<String>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -91,9 +97,17 @@ impl Authority {
     pub const FILE_NAME: &str = "authority.json";
 
     fn generate() -> Result<Self, IssueError> {
-        let (name, key) = (format!("Loam CA {:08x}", rand::random::<u32>()), new_key()?);
+        let (name, key) = (format!("{CA_NAME} {:08x}", rand::random::<u32>()), new_key()?);
         let root = ca_params(&name).self_signed(&key)?.pem();
-        Ok(Self { format: FORMAT, version: 1, name, key: key.serialize_pem(), root, former: None })
+        Ok(Self {
+            format: FORMAT,
+            version: 1,
+            name,
+            key: key.serialize_pem(),
+            root,
+            former: None,
+            forebears: Vec::new(),
+        })
     }
 
     /// Opens the CA in `file`, making one first if there is no such file.
@@ -127,6 +141,10 @@ impl Authority {
         roots.contains(&self.root) || self.former.as_ref().is_some_and(|former| roots.contains(&former.root))
     }
 
+    pub fn descends_from(&self, other: &Self) -> bool {
+        self.forebears.contains(&other.name)
+    }
+
     /// For a certificate that TLS has verified, perhaps long ago: whether its CA is still trusted.
     pub fn has_signed(&self, certificate: &Certificate) -> bool {
         let mut names = self.former.iter().map(|former| &former.name).chain([&self.name]);
@@ -145,7 +163,8 @@ impl Authority {
         bridge.use_authority_key_identifier_extension = true;
         let bridge = bridge.signed_by(&KeyPair::from_pem(&next.key)?, &self.issuer()?)?.pem();
         let former = Former { name: self.name.clone(), root: self.root.clone(), bridge, until: now };
-        Ok(Self { version: self.version + 1, former: Some(former), ..next })
+        let forebears = [&self.forebears[..], std::slice::from_ref(&self.name)].concat();
+        Ok(Self { version: self.version + 1, former: Some(former), forebears, ..next })
     }
 
     pub fn retire_former(self) -> Self {

@@ -11,7 +11,9 @@ use x509_parser::{extensions::GeneralName, parse_x509_certificate};
 
 use crate::{Principal, Role};
 
-/// Certificates are backdated by this much, for machines whose clocks differ.
+/// How the name of each of Loam's CAs begins.
+pub(crate) const CA_NAME: &str = "Loam CA";
+/// Loam's certificates are backdated by this much, for machines whose clocks differ.
 pub(crate) const CLOCK_SKEW: Duration = Duration::from_hours(1);
 
 /// Whom a certificate is to be for.
@@ -72,10 +74,11 @@ impl Certificate {
         let [id] = ids[..] else { return None };
         let validity = certificate.validity();
         let issuer = certificate.issuer().iter_common_name().find_map(|name| name.as_str().ok());
+        let backdated = if issuer.is_some_and(|name| name.starts_with(CA_NAME)) { CLOCK_SKEW } else { Duration::ZERO };
         id.starts_with("spiffe://").then(|| Self {
             id: id.into(),
             principal: Principal::of_id(id),
-            issued: SystemTime::from(validity.not_before.to_datetime()) + CLOCK_SKEW,
+            issued: SystemTime::from(validity.not_before.to_datetime()) + backdated,
             expires: validity.not_after.to_datetime().into(),
             public_key: certificate.public_key().subject_public_key.data.to_vec(),
             issuer: issuer.unwrap_or_default().into(),

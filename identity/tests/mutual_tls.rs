@@ -51,3 +51,12 @@ async fn a_certificate_from_another_authority_is_refused() {
     let stranger = CredentialFiles { ca: server.ca, ..issue(dir.path(), "other", Role::User, "admin") };
     assert_eq!(who_am_i(stranger.load().unwrap().dial_any(Role::Server, &[address])).await, None);
 }
+
+#[test]
+fn an_authority_knows_its_forebears_after_they_are_retired() {
+    let dir = tempfile::tempdir().unwrap();
+    let first = Authority::open(&dir.path().join("ca")).unwrap();
+    let next = |last: &Authority| last.rotate(std::time::SystemTime::now()).unwrap().retire_former();
+    let third = next(&next(&first));
+    assert!(third.descends_from(&first) && !first.descends_from(&third) && !third.is_trusted_by(&first.roots()));
+}

@@ -1,14 +1,15 @@
 //! Whether a user may call an atespace's actors. The servers decide, and the router remembers a yes for a while, so
-//! that warm traffic never waits for the store and rides through an election.
+//! that busy callers never wait for the store, and all ride through an election.
 
 use std::{
-    sync::{
-        Arc,
-        atomic::{AtomicBool, Ordering::Relaxed},
-    },
+    sync::{Arc, OnceLock},
     time::{Duration, Instant, SystemTime},
 };
 
+use futures::{
+    FutureExt,
+    future::{BoxFuture, Shared},
+};
 use loam_identity::{AnyOf, Certificate, Credentials, Role};
 use loam_proto::{
     Name, Ref, chain,
@@ -19,8 +20,10 @@ use tonic::{Code, Status};
 
 use crate::failure::{Failure, is_passing};
 
-/// After this long a yes is checked again, beside the request that finds it so.
+/// After half of this a yes is checked again, beside the request that finds it so. After all of it, requests wait for
+/// that check, unless it takes longer than `CHECK_WAIT`.
 const FRESH_FOR: Duration = Duration::from_secs(1);
+const CHECK_WAIT: Duration = Duration::from_millis(100);
 /// A worker's lease lasts as long, so without a quorum both end together.
 const GOOD_FOR: Duration = Duration::from_secs(10);
 const RETRY_AFTER: Duration = Duration::from_millis(50);
@@ -37,7 +40,8 @@ pub(crate) struct Admissions {
 
 struct Yes {
     asked: Instant,
-    checking: AtomicBool,
+    /// When it began, and whether it ended in a no.
+    check: OnceLock<(Instant, Shared<BoxFuture<'static, bool>>)>,
 }
 
 impl Admissions {
@@ -48,22 +52,32 @@ impl Admissions {
     pub async fn check(self: &Arc<Self>, user: &Certificate, actor: &Ref) -> Result<(), Failure> {
         let question = (user.id.clone(), user.issued, actor.atespace.clone());
         let Some(yes) = self.admitted.get(&question).filter(|yes| yes.asked.elapsed() < GOOD_FOR) else {
-            return self.ask(question).await.map_err(|status| match status.code() {
+            return self.ask(question, PATIENCE).await.map_err(|status| match status.code() {
                 Code::PermissionDenied => Failure::Denied(actor.clone()),
                 _ => Failure::Unavailable(actor.clone(), chain(&status)),
             });
         };
-        if yes.asked.elapsed() > FRESH_FOR && !yes.checking.swap(true, Relaxed) {
-            let this = self.clone();
-            tokio::spawn(async move {
-                let _ = this.ask(question).await;
-                yes.checking.store(false, Relaxed);
-            });
+        if yes.asked.elapsed() < FRESH_FOR / 2 {
+            return Ok(());
         }
-        Ok(())
+        let (began, check) = yes.check.get_or_init(|| {
+            let this = self.clone();
+            let task =
+                tokio::spawn(
+                    async move { this.ask(question, GOOD_FOR).await.is_err_and(|status| !is_passing(&status)) },
+                );
+            (Instant::now(), task.map(|refused| refused.unwrap_or(false)).boxed().shared())
+        });
+        let left = CHECK_WAIT.checked_sub(began.elapsed()).filter(|_| yes.asked.elapsed() > FRESH_FOR);
+        match left {
+            Some(left) if tokio::time::timeout(left, check.clone()).await == Ok(true) => {
+                Err(Failure::Denied(actor.clone()))
+            }
+            _ => Ok(()),
+        }
     }
 
-    async fn ask(&self, question: Question) -> Result<(), Status> {
+    async fn ask(&self, question: Question, patience: Duration) -> Result<(), Status> {
         let (user, issued, atespace) = &question;
         let issued_unix_seconds = issued.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
         let admission = Admission { atespace: atespace.to_string(), user: user.to_string(), issued_unix_seconds };
@@ -76,14 +90,14 @@ impl Admissions {
                 .await
             {
                 Ok(_) => {
-                    self.admitted.insert(question, Yes { asked, checking: false.into() }.into());
+                    self.admitted.insert(question, Yes { asked, check: OnceLock::new() }.into());
                     return Ok(());
                 }
                 Err(status) if !is_passing(&status) => {
                     self.admitted.remove(&question);
                     return Err(status);
                 }
-                Err(status) if began.elapsed() > PATIENCE => return Err(status),
+                Err(status) if began.elapsed() > patience => return Err(status),
                 Err(_) => tokio::time::sleep(RETRY_AFTER).await,
             }
         }

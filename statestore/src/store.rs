@@ -43,6 +43,8 @@ use crate::{
 
 /// Long enough for several elections, and well within the time for which request ids are remembered.
 const DEADLINE: Duration = Duration::from_secs(8);
+/// For a member's own replica to answer a read.
+const OWN_PATIENCE: Duration = Duration::from_secs(1);
 /// For a replica other than the leader to answer a read from outside.
 const NEAR_PATIENCE: Duration = Duration::from_millis(50);
 /// After it has not, reads go straight to the leaders for this long.
@@ -246,7 +248,7 @@ impl Store {
         let read = matches!(operation, Operation::Get(_) | Operation::Scan(_)).then_some(operation)?;
         let read = pb::Operation { partition: partition.0.clone(), operation: Some(read.clone()) };
         if let Some(node) = &self.node {
-            return Some(node.execute(read).await);
+            return timeout(OWN_PATIENCE, node.execute(read)).await.ok();
         }
         let (choice, _) = Some(*self.near.lock()).filter(|(_, from)| *from <= Instant::now())?;
         let replica = {

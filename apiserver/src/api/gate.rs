@@ -1,8 +1,13 @@
 //! Every request to a server comes through here: who sends it, whether it comes too often, and where it goes.
 
-use std::{collections::HashMap, convert::Infallible, sync::Arc};
+use std::{collections::HashMap, convert::Infallible, sync::Arc, time::Duration};
 
+use futures::{
+    FutureExt, StreamExt,
+    future::{BoxFuture, Shared},
+};
 use http::{HeaderMap, Request, Response, header::AUTHORIZATION};
+use http_body_util::{BodyStream, StreamBody};
 use hyper::body::Incoming;
 use loam_identity::{Caller, Role, Visitor, jwt::TokenError};
 use tonic::{Status, body::Body, service::Routes};
@@ -20,7 +25,9 @@ use crate::{
 };
 
 const HEALTH: &str = "/grpc.health.v1.Health/";
+const STATUS: &str = "/loam.v1.Loam/GetClusterStatus";
 const STORE: &str = "/loam.store.v1.Replica/";
+const RECHECK_EVERY: Duration = Duration::from_secs(1);
 
 pub(super) struct Gate {
     pub server: Arc<Server>,
@@ -56,7 +63,7 @@ impl Gate {
 
         let admitted = async {
             if !open {
-                visit.caller = Some(server.authenticate(&visit.visitor, request.headers()).await?);
+                visit.caller = Some(server.authenticate(&visit.visitor, path, request.headers()).await?);
             }
             server.limits.admit(&visit)
         };
@@ -71,19 +78,48 @@ impl Gate {
         }
 
         let event = visit.event(method(path), "");
-        if let (true, Some(user @ Caller::User(_))) = (path.starts_with(STORE), &visit.caller) {
-            match Box::pin(server.authorize(user, "use_store", &Demand::global(Grade::Owner))).await {
-                Ok(()) => server.audit.record(&event, None),
-                Err(refusal) => return Ok(server.refuse(&event, refusal.into()).into_http()),
-            }
-        }
         request.extensions_mut().insert(visit.clone());
-        let response = self.others.clone().oneshot(request).await?;
+        let response = if path.starts_with(STORE) {
+            Box::pin(self.open_store(&visit, &event, request)).await?
+        } else {
+            self.others.clone().oneshot(request).await?
+        };
         Ok(match Status::from_header_map(response.headers()).filter(|status| is_refusal(status.code())) {
             Some(refusal) => server.refuse(&event, refusal).into_http(),
             None => response,
         })
     }
+
+    /// One stream to the store can do anything, for ever. So it ends when its caller could no longer open it.
+    async fn open_store(
+        &self,
+        visit: &Visit,
+        event: &Event<'_>,
+        request: Request<Incoming>,
+    ) -> Result<Response<Body>, Infallible> {
+        let (server, visitor) = (self.server.clone(), visit.visitor.clone());
+        match server.check_store_user(&visitor).await {
+            Ok(Caller::User(_)) => server.audit.record(event, None),
+            Ok(Caller::Role(_)) => {}
+            Err(refusal) => return Ok(refusal.into_http()),
+        }
+        let lapse = async move {
+            while !server.check_store_user(&visitor).await.is_err_and(|status| is_refusal(status.code())) {
+                tokio::time::sleep(RECHECK_EVERY).await;
+            }
+        };
+        let lapse = lapse.boxed().shared();
+        let request = request.map(|calls| until(Body::new(calls), lapse.clone()));
+        let response = self.others.clone().oneshot(request).await?;
+        if response.headers().contains_key(Status::GRPC_STATUS) {
+            return Ok(response);
+        }
+        Ok(response.map(|answers| until(answers, lapse)))
+    }
+}
+
+fn until(body: Body, end: Shared<BoxFuture<'static, ()>>) -> Body {
+    Body::new(StreamBody::new(BodyStream::new(body).take_until(end)))
 }
 
 fn method(path: &str) -> &str {
@@ -91,8 +127,17 @@ fn method(path: &str) -> &str {
 }
 
 impl Server {
+    /// The store itself tells servers from Loam's other roles.
+    async fn check_store_user(&self, visitor: &Visitor) -> Result<Caller, Status> {
+        let caller = self.authenticate(visitor, STORE, &HeaderMap::new()).await?;
+        if let Caller::User(_) = caller {
+            self.authorize(&caller, "use_store", &Demand::global(Grade::Owner)).await?;
+        }
+        Ok(caller)
+    }
+
     /// A certificate counts before a token.
-    async fn authenticate(&self, visitor: &Visitor, headers: &HeaderMap) -> Result<Caller, Status> {
+    async fn authenticate(&self, visitor: &Visitor, path: &str, headers: &HeaderMap) -> Result<Caller, Status> {
         let Some(certificate) = &visitor.certificate else {
             let given = headers.get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
             let Some((_, token)) = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")) else {
@@ -108,10 +153,9 @@ impl Server {
         let caller = visitor.caller()?;
         let keyring = match self.trust.last_seen() {
             Some(keyring) => keyring,
-            // Without these two, a store that has no quorum could never get one.
-            None if caller.role() == Role::Server || self.grants.is_bootstrap_owner(&certificate.id) => {
-                return Ok(caller);
-            }
+            // Without the first, a store could never get its quorum; without the second, nobody could see why.
+            None if path.starts_with(STORE) && caller.role() == Role::Server => return Ok(caller),
+            None if path == STATUS && self.grants.is_bootstrap_owner(&certificate.id) => return Ok(caller),
             None => Box::pin(self.trust.keyring()).await?,
         };
         if keyring.is_revoked(&certificate.id, certificate.issued) {

@@ -24,6 +24,8 @@ pub(crate) enum Chore {
     CheckHold {
         snapshot: Box<Snapshot>,
         holder: Holder,
+        /// The revision of the fence that its creation is guarded by.
+        fence: u64,
     },
     /// An actor no longer uses this blueprint.
     DropBlueprint(Uuid),

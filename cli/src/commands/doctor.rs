@@ -89,9 +89,18 @@ async fn try_sandbox(runsc: Runsc) -> Result<String> {
 }
 
 async fn check_cluster(client: &Client, report: &mut Report) -> Result<()> {
+    let status = client.loam().get_cluster_status(loam_proto::loam::GetClusterStatusRequest {}).await;
+    if status.as_ref().is_err_and(|status| status.code() == tonic::Code::PermissionDenied) {
+        return report
+            .check("servers", Ok("they answer, and accept you; only a global viewer sees more".into()))
+            .map(drop);
+    }
     let servers = async {
-        let status =
-            client.status().await.map_err(|_| anyhow::anyhow!("none answers; `loam up` starts a local cluster"))?;
+        let status = status.map_err(|status| match status.code() {
+            tonic::Code::Unauthenticated => anyhow::anyhow!("{}", status.message()),
+            _ => anyhow::anyhow!("none answers ({}); `loam up` starts a local cluster", chain(&status)),
+        })?;
+        let status = status.into_inner();
         let down: Vec<_> = status.members.iter().filter(|member| !member.healthy).map(|member| &*member.name).collect();
         ensure!(down.is_empty(), "{} cannot be reached", down.join(", "));
         ensure!(

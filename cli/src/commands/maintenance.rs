@@ -15,7 +15,7 @@ pub(super) enum Maintenance {
     /// Let a cordoned worker take actors again
     #[command(subcommand)]
     Uncordon(Target),
-    /// Take a worker out of service for good; it then suspends its actors, which wake elsewhere
+    /// Take a worker out of service until it is deleted; it then suspends its actors, which wake elsewhere
     #[command(subcommand)]
     Drain(Target),
 }

@@ -8,6 +8,7 @@ use loam_identity::{Authority, Credentials, Dialer, Role, Subject, read_roots};
 use loam_proto::{
     ALL_DESCRIPTORS,
     node::{Claim, Empty, Renewal, Report, coordinator_client::CoordinatorClient, report::Condition},
+    store::replica_client::ReplicaClient,
     v1,
 };
 use prost::Message;
@@ -204,6 +205,15 @@ async fn a_worker_speaks_only_for_itself_and_a_user_reaches_only_the_actors_that
             usize::from(other.review(report).await.is_err_and(|status| status.code() == Code::PermissionDenied));
     }
     assert_eq!((refusals, cluster.get(&actor, "/").await.unwrap()), (2, counts(2)));
+
+    // An open stream to the store ends with the grant that opened it.
+    stdout(cluster.loam("grant owner member --global").await);
+    let owner = credentials(&cluster, Role::User, "member").dial_any(Role::Server, &address(&cluster, Role::Server));
+    let mut answers =
+        ReplicaClient::new(owner.channel()).exchange(futures::stream::pending()).await.unwrap().into_inner();
+    stdout(cluster.loam("ungrant owner member --global").await);
+    let ended = async { while let Ok(Some(_)) = answers.message().await {} };
+    tokio::time::timeout(std::time::Duration::from_secs(60), ended).await.unwrap();
 
     stdout(cluster.loam("admin revoke user/member").await);
     crate::support::eventually("the router to refuse", async || call("demo/one").await == 403).await;

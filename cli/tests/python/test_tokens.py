@@ -30,7 +30,7 @@ def certify(directory: Path, name: x509.GeneralName | None) -> Path:
     issuer, leaf = (x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, text)]) for text in ("other", "leaf"))
     day = datetime.timedelta(days=1)
     builder = x509.CertificateBuilder(issuer, leaf if name else issuer, key.public_key(), 1, None, None)
-    builder = builder.not_valid_before(now - day).not_valid_after(now + day)
+    builder = builder.not_valid_before(now - datetime.timedelta(minutes=1)).not_valid_after(now + day)
     extension = x509.SubjectAlternativeName([name]) if name else x509.BasicConstraints(True, None)
     pem, directory = serialization.Encoding.PEM, Path(directory)
     directory.mkdir(exist_ok=True)
@@ -130,6 +130,9 @@ class Tokens(ClusterTest):
         self.connect(holder(POD))("ListAtespaces")
         with self.refused("PERMISSION_DENIED"):
             self.connect(holder(POD + "-other"))("ListAtespaces")
+        self.loam("admin", "revoke", POD)
+        with self.refused("UNAUTHENTICATED", "revoked"):
+            self.connect(holder(POD))("ListAtespaces")
         with self.refused("UNAVAILABLE"):
             self.connect(holder("spiffe://loam.local/user/admin"))("ListAtespaces")
 

@@ -12,7 +12,7 @@ use parking_lot::{Mutex, RwLock};
 
 use self::tree::{Tree, Version};
 use super::{Batch, Engine, InlineKey, Rows, View};
-use crate::{Span, room};
+use crate::Span;
 
 const BULK_BYTES: usize = 32 << 20;
 /// Ranges ask for their syncs together, and one run should serve them all.
@@ -103,7 +103,7 @@ impl Engine for Fjall {
             (unsaved.saving, unsaved.recent_bytes) = (mem::take(&mut unsaved.recent), 0);
             (unsaved.saving.clone(), unsaved.batches)
         };
-        room::patiently(|| self.tree.add(&run))?;
+        self.tree.add(&run)?;
         self.unsaved.write().saving = Layer::new();
         *saved = batches;
         Ok(())

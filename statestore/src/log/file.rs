@@ -71,7 +71,8 @@ impl LogFile {
 
     /// Adds `rest` to a staged file, and then makes it the log, in one step.
     pub fn take_over(&mut self, rest: &[u8]) -> io::Result<()> {
-        room::patiently(|| self.allocate(self.size.max(2 * (self.end + rest.len()))))?;
+        let size = self.size.max(2 * (self.end + rest.len()));
+        room::patiently(&self.dir.clone(), size as u64, || self.allocate(size))?;
         self.write(rest)?;
         self.write(&[])?;
         self.file.sync_all()?;

@@ -59,7 +59,7 @@ impl Files {
             let dir = self.current.dir().to_owned();
             let staging = thread::Builder::new().name("raft-log-next".into()).spawn(move || {
                 let image = image(groups);
-                room::patiently(|| LogFile::stage(&dir, &image))
+                room::patiently(&dir, image.len() as u64, || LogFile::stage(&dir, &image))
             })?;
             self.next = Some(Next { staging, missed: Vec::new() });
         } else if let Some(next) = &mut self.next {

@@ -6,7 +6,9 @@ use std::{
     sync::{
         Arc,
         atomic::{AtomicBool, Ordering::Relaxed},
+        mpsc::{self, RecvTimeoutError},
     },
+    thread,
     time::Duration,
 };
 
@@ -21,10 +23,35 @@ use super::Node;
 const MEASURE_ROOM_EVERY: Duration = Duration::from_millis(250);
 const PROBE_EVERY: Duration = Duration::from_secs(1);
 const STALLED_AFTER: Duration = Duration::from_secs(2);
+const WEDGED_AFTER: Duration = Duration::from_secs(15);
+
+/// Ends the process if the returned sender is kept but not used for `WEDGED_AFTER`.
+///
+/// The engine holds a lock across some of its syncs, so a hung disk can block the very task that would report it, while
+/// other threads go on answering heartbeats.
+fn watchdog() -> io::Result<mpsc::SyncSender<()>> {
+    let (alive, signs) = mpsc::sync_channel(1);
+    thread::Builder::new().name("watchdog".into()).spawn(move || {
+        // Counted in turns, so that a pause of the whole process is only one.
+        let mut silent = Duration::ZERO;
+        while silent < WEDGED_AFTER {
+            silent = match signs.recv_timeout(PROBE_EVERY) {
+                Ok(()) => Duration::ZERO,
+                Err(RecvTimeoutError::Timeout) => silent + PROBE_EVERY,
+                Err(RecvTimeoutError::Disconnected) => return,
+            };
+        }
+        tracing::error!("the state store has stopped: its disk has held it up for {WEDGED_AFTER:?}");
+        std::process::exit(1);
+    })?;
+    Ok(alive)
+}
 
 impl Node {
     pub(super) async fn watch_room(&self) -> io::Result<()> {
+        let alive = watchdog()?;
         loop {
+            let _ = alive.try_send(());
             let free = rustix::fs::statvfs(&self.config.dir)?;
             self.note(
                 "nearly full",

@@ -23,9 +23,10 @@ impl Node {
         let lock = member::lock(dir)?;
         let mut member = Member::open(dir, config.engine)?;
         member.check_intact(dir)?;
-        let log = Arc::new(Log::open(dir)?);
         let failure = Arc::default();
         let engine = Alarmed { inner: config.engine.open(&dir.join("state"))?, failure: Arc::clone(&failure) };
+        // After the engine, which frees what a full disk has left half written.
+        let log = Arc::new(Log::open(dir)?);
         let disk = Disk::open(Arc::new(engine), dir.join("snapshots"))?;
         let known = disk.groups()?;
         if log.groups().iter().any(|group| !known.contains_key(group)) {

@@ -24,6 +24,8 @@ const CACHE_BYTES: u64 = 128 << 20;
 const MERGE_RUNS: u8 = 8;
 /// With this many, the next waits for the merging to catch up.
 const MAX_RUNS: usize = 32;
+/// About what a merge of new runs writes, and more than one run.
+const ROOM_BYTES: u64 = 192 << 20;
 
 pub(super) struct Tree {
     shared: Arc<Shared>,
@@ -75,7 +77,8 @@ impl Tree {
         let merger = thread::Builder::new().name("state-merger".into()).spawn({
             let shared = shared.clone();
             move || {
-                let merged = rung.iter().try_for_each(|()| room::patiently(|| shared.merge()));
+                let merged =
+                    rung.iter().try_for_each(|()| room::patiently(shared.dir(), ROOM_BYTES, || shared.merge()));
                 *shared.failure.lock() = merged.err().map(|error| format!("cannot merge the state's files: {error}"));
             }
         })?;
@@ -103,15 +106,7 @@ impl Tree {
         if let Some(failure) = self.shared.failure.lock().clone() {
             return Err(io::Error::other(failure));
         }
-        let mut file = self.shared.tree.ingestion().map_err(io_error)?;
-        for (key, value) in run {
-            match value {
-                Some(value) => file.write(&key[..], value.clone()),
-                None => file.write_tombstone(&key[..]),
-            }
-            .map_err(io_error)?;
-        }
-        file.finish().map_err(io_error)?;
+        room::patiently(self.shared.dir(), ROOM_BYTES, || self.shared.ingest(run).map_err(io_error))?;
         self.ring();
         Ok(())
     }
@@ -133,6 +128,21 @@ impl Drop for Tree {
 }
 
 impl Shared {
+    fn dir(&self) -> &Path {
+        &self.tree.tree_config().path
+    }
+
+    fn ingest(&self, run: &Layer) -> lsm_tree::Result<()> {
+        let mut file = self.tree.ingestion()?;
+        for (key, value) in run {
+            match value {
+                Some(value) => file.write(&key[..], value.clone())?,
+                None => file.write_tombstone(&key[..])?,
+            }
+        }
+        file.finish()
+    }
+
     /// Until there is nothing left to do.
     fn merge(&self) -> io::Result<()> {
         let strategy = Arc::new(Leveled::default().with_l0_threshold(MERGE_RUNS));

@@ -75,7 +75,8 @@ const TABLE: &[(&str, &str, &[&str])] = &[
     ("Replica/Exchange,Export", "{}", &["server", GLOBAL_OWNER]),
     // A server must also be a member, and say which.
     ("Replica/InstallSnapshot", "{}", &[]),
-    ("Coordinator/Register,Renew,Leave", "{}", &["worker server"]),
+    ("Coordinator/Register", "{}", &["worker server"]),
+    ("Coordinator/Renew,Leave", "{id: absent}", &["worker server"]),
     ("Coordinator/Review", "{}", &["worker"]),
     ("Coordinator/Wake,Admit", "{}", &["router"]),
     ("Coordinator/GetRoster,Perform,Ring,RefreshRoster", "{}", &["server"]),

@@ -16,6 +16,8 @@ use crate::{
 
 /// A leader can commit through its followers for a while, so the stall must last until it needs a sync of its own.
 const STALLED_WRITES: usize = 250;
+/// Only a server that cannot hand over its ranges holds a write up for this long.
+const GIVEN_UP_AFTER: Duration = Duration::from_secs(10);
 
 /// Only each thread's first sync fails, so a server that tried again would be told that all is well.
 pub async fn fail(scene: &mut Scene<'_>) -> Result<String> {
@@ -41,7 +43,10 @@ pub async fn stall(scene: &mut Scene<'_>) -> Result<String> {
     let writes = stream::iter(partitions).then(|partition| scene.time_a_write(partition));
     let longest = writes.try_fold(Duration::ZERO, async |longest, wait| Ok(longest.max(wait))).await;
     tracer.detach().await?;
-    // Giving up on such a disk is as good an answer as waiting for it.
+    // Giving up on such a disk is as good an answer as waiting for it, and the server may still be on its way out.
+    if longest.as_ref().is_ok_and(|&longest| longest > GIVEN_UP_AFTER) {
+        scene.server().kill_if_running().await?;
+    }
     scene.server().exited()?;
     scene.server().start()?;
     Ok(format!("the syncs of {} hung; {}", scene.victim, waited(longest?)))
